@@ -1,0 +1,1 @@
+"""Finds, explains and prices prompt-cache misses."""

@@ -1,0 +1,1 @@
+"""Fingerprints, sessions, causes and patterns. No I/O, clock, SDK or OpenTelemetry."""

@@ -1,0 +1,1 @@
+"""Turns a finished Turn into a span and metrics."""
