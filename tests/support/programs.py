@@ -1,0 +1,55 @@
+"""Outside programs and data that some tests need."""
+
+import os
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+CACHE = Path.home() / ".cache" / "otel-prefixcache"
+
+
+def unavailable(reason):
+    """Skip on a user's machine, but fail in CI, where everything is meant to be installed."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def require_program(name):
+    """The path of a program on PATH."""
+    return shutil.which(name) or unavailable(f"{name} is not on PATH")
+
+
+def require_data(name):
+    """The path of a file of recorded traffic."""
+    folder = os.environ.get("PREFIXCACHE_TEST_DATA")
+    if not folder or not Path(folder, name).is_file():
+        unavailable(f"PREFIXCACHE_TEST_DATA does not name a folder that holds {name}")
+    return Path(folder, name)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def child_env(**extra):
+    """The environment for a child process, less any key, address or exporter of the user's."""
+    private = ("OTEL_", "ANTHROPIC_", "OPENAI_", "AZURE_", "LOGFIRE_", "PYTHONPATH", "VIRTUAL_ENV")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(private)}
+    return kept | {"OTEL_PREFIXCACHE_STRICT": "true"} | extra
+
+
+def run(*command, env=None, cwd=None, timeout=600):
+    """Run a command to its end. If it fails, so does the test, with the command's output."""
+    words = [str(word) for word in command]
+    done = subprocess.run(
+        words, env=env or child_env(), cwd=cwd, timeout=timeout, capture_output=True, text=True
+    )
+    assert done.returncode == 0, f"{' '.join(words)}\n{done.stdout}\n{done.stderr}"
+    return done
