@@ -1,0 +1,9 @@
+"""A model provider with a prompt cache, written from the providers' published rules.
+
+It imports nothing from the rest of the package, so that it can check the analysis.
+"""
+
+from .exchange import Call, Failure, Reply, ToolCall
+from .provider import SimulatedProvider
+
+__all__ = ["Call", "Failure", "Reply", "SimulatedProvider", "ToolCall"]

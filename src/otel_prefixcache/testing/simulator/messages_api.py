@@ -1,0 +1,84 @@
+"""Anthropic Messages: replies, whole and streamed."""
+
+from collections.abc import Mapping
+
+from . import anthropic_rules
+from .cache import Plan
+from .exchange import Call, Events, Json, dump, pieces
+
+
+class MessagesApi:
+    name = "messages"
+    id_prefix = "msg_"
+
+    def plan(self, body: Json, headers: Mapping[str, str]) -> Plan:
+        return anthropic_rules.plan(body, headers)
+
+    def respond(self, call: Call) -> Json:
+        reply = call.reply
+        content: list[Json] = []
+        if reply.thinking:
+            content.append({"type": "thinking", "thinking": reply.thinking, "signature": call.id})
+        if reply.text:
+            content.append({"type": "text", "text": reply.text})
+        content += [
+            {"type": "tool_use", "id": f"toolu_{call.id}_{n}", "name": t.name, "input": t.arguments}
+            for n, t in enumerate(reply.tool_calls)
+        ]
+        return {
+            "id": call.id,
+            "type": "message",
+            "role": "assistant",
+            "model": call.body["model"],
+            "content": content,
+            "stop_reason": "tool_use" if reply.tool_calls else "end_turn",
+            "stop_sequence": None,
+            "usage": {
+                "input_tokens": call.input_tokens - call.cache_read - call.cache_creation,
+                "cache_creation_input_tokens": call.cache_creation,
+                "cache_read_input_tokens": call.cache_read,
+                "cache_creation": {
+                    "ephemeral_5m_input_tokens": call.cache_creation - call.cache_creation_long,
+                    "ephemeral_1h_input_tokens": call.cache_creation_long,
+                },
+                "output_tokens": call.output_tokens,
+            },
+        }
+
+    def stream(self, call: Call, response: Json) -> Events:
+        usage = response["usage"]
+        start = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+        events: list[Json] = []
+        for index, block in enumerate(response["content"]):
+            empty, deltas = _split(block)
+            events.append({"type": "content_block_start", "index": index, "content_block": empty})
+            events += [{"type": "content_block_delta", "index": index, "delta": d} for d in deltas]
+            events.append({"type": "content_block_stop", "index": index})
+        events.append(
+            {
+                "type": "message_delta",
+                "delta": {"stop_reason": response["stop_reason"], "stop_sequence": None},
+                "usage": {name: n for name, n in usage.items() if name != "cache_creation"},
+            }
+        )
+        events.append({"type": "message_stop"})
+        opening: list[Json] = [
+            {"type": "message_start", "message": response | start},
+            {"type": "ping"},
+        ]
+        return Events(opening, events)
+
+
+def _split(block: Json) -> tuple[Json, list[Json]]:
+    """A block as it starts, and the deltas that fill it."""
+    kind = block["type"]
+    if kind == "tool_use":
+        parts = pieces(dump(block["input"]))
+        return block | {"input": {}}, [
+            {"type": "input_json_delta", "partial_json": part} for part in parts
+        ]
+    deltas = [{"type": f"{kind}_delta", kind: part} for part in pieces(block[kind])]
+    if kind == "text":
+        return block | {"text": ""}, deltas
+    signature = {"type": "signature_delta", "signature": block["signature"]}
+    return block | {"thinking": "", "signature": ""}, [*deltas, signature]
