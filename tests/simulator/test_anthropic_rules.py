@@ -200,3 +200,10 @@ def test_eviction(provider, send):
 @pytest.mark.parametrize("provider", [SimulatedProvider(cache_entries=2)])
 def test_a_full_cache_drops_the_least_recently_used(send):
     assert [send(user(text(letter) | MARK))[0] for letter in "abacab"] == [0, 0, 2000, 0, 2000, 0]
+
+
+def test_a_thread_keeps_its_head_and_history_on_the_server(provider, send):
+    send(user(text("a")), system=[text("s")], thread={"type": "create"}, **MARK)
+    first = provider.calls[0]
+    thread = {"type": "continue", "previous_message_id": first.id}
+    assert send(user(text("b", 50)), thread=thread, **MARK) == (4000, first.output_tokens + 50)

@@ -20,7 +20,7 @@ class ChatApi:
         if call.reply.tool_calls:
             message["tool_calls"] = [
                 {
-                    "id": f"call_{call.id}_{index}",
+                    "id": call.tool_call_id(index),
                     "type": "function",
                     "function": {"name": tool.name, "arguments": dump(tool.arguments)},
                 }

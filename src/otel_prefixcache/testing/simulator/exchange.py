@@ -71,6 +71,9 @@ class Call:
     output_tokens: int
     ttft: float
 
+    def tool_call_id(self, index: int = 0) -> str:
+        return f"{'toolu' if self.api == 'messages' else 'call'}_{self.id}_{index}"
+
 
 class Events(NamedTuple):
     """A stream: the events before the first generated token, and all from there on."""

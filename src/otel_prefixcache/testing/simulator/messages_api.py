@@ -1,18 +1,22 @@
-"""Anthropic Messages: replies, whole and streamed."""
+"""Anthropic Messages: replies, whole and streamed, and threads kept on the server."""
 
 from collections.abc import Mapping
 
 from . import anthropic_rules
 from .cache import Plan
 from .exchange import Call, Events, Json, dump, pieces
+from .histories import Histories
 
 
 class MessagesApi:
     name = "messages"
     id_prefix = "msg_"
 
+    def __init__(self) -> None:
+        self._threads: Histories[Json] = Histories()
+
     def plan(self, body: Json, headers: Mapping[str, str]) -> Plan:
-        return anthropic_rules.plan(body, headers)
+        return anthropic_rules.plan(self._whole(body), headers)
 
     def respond(self, call: Call) -> Json:
         reply = call.reply
@@ -22,9 +26,14 @@ class MessagesApi:
         if reply.text:
             content.append({"type": "text", "text": reply.text})
         content += [
-            {"type": "tool_use", "id": f"toolu_{call.id}_{n}", "name": t.name, "input": t.arguments}
+            {"type": "tool_use", "id": call.tool_call_id(n), "name": t.name, "input": t.arguments}
             for n, t in enumerate(reply.tool_calls)
         ]
+        if call.body.get("thread"):
+            whole = self._whole(call.body)
+            thread = {name: whole.get(name) for name in ("tools", "system")}
+            thread["messages"] = [*whole["messages"], {"role": "assistant", "content": content}]
+            self._threads.keep(call.id, thread, call.input_tokens)
         return {
             "id": call.id,
             "type": "message",
@@ -67,6 +76,14 @@ class MessagesApi:
             {"type": "ping"},
         ]
         return Events(opening, events)
+
+    def _whole(self, body: Json) -> Json:
+        """The request with the tools, system prompt and messages that its thread holds."""
+        previous = (body.get("thread") or {}).get("previous_message_id")
+        if not previous:
+            return body
+        thread = self._threads.get(previous)
+        return thread | body | {"messages": thread["messages"] + body["messages"]}
 
 
 def _split(block: Json) -> tuple[Json, list[Json]]:

@@ -1,16 +1,13 @@
 """OpenAI Responses: replies, whole and streamed, and the history kept on the server."""
 
 import time
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 
 from . import openai_rules
 from .cache import Plan
-from .exchange import Call, Events, InvalidRequest, Json, dump, pieces
+from .exchange import Call, Events, Json, dump, pieces
+from .histories import Histories
 from .openai_rules import Block
-
-_STORED_CHARS = 16_000_000
-_CHARS_PER_BLOCK = 200  # Stands for a block's own memory, so that tiny histories are bounded too.
 
 
 class ResponsesApi:
@@ -18,8 +15,7 @@ class ResponsesApi:
     id_prefix = "resp_"
 
     def __init__(self) -> None:
-        self._histories: OrderedDict[str, list[Block]] = OrderedDict()
-        self._stored_chars = 0
+        self._histories: Histories[list[Block]] = Histories()
 
     def plan(self, body: Json, headers: Mapping[str, str]) -> Plan:
         # Instructions belong to one request: a later one does not inherit them.
@@ -32,7 +28,7 @@ class ResponsesApi:
         conversation = _conversation(body)
         if conversation or body.get("store") is not False:
             history = [*self._history(body), *openai_rules.render(output)]
-            self._store(conversation or call.id, history)
+            self._histories.keep(conversation or call.id, history, call.input_tokens)
         return {
             "id": call.id,
             "object": "response",
@@ -79,24 +75,13 @@ class ResponsesApi:
         return Events(events[:2], events[2:])
 
     def _history(self, body: Json) -> list[Block]:
-        previous = body.get("previous_response_id")
-        if previous and previous not in self._histories:
-            raise InvalidRequest(f"Previous response with id {previous!r} not found.")
         items = body.get("input") or []
         if isinstance(items, str):
             items = [{"role": "user", "content": items}]
-        earlier = self._histories.get(previous or _conversation(body), [])
-        return [*earlier, *openai_rules.render(items)]
-
-    def _store(self, name: str, history: list[Block]) -> None:
-        self._stored_chars += _size(history) - _size(self._histories.pop(name, []))
-        self._histories[name] = history
-        while self._stored_chars > _STORED_CHARS and len(self._histories) > 1:
-            self._stored_chars -= _size(self._histories.popitem(last=False)[1])
-
-
-def _size(history: list[Block]) -> int:
-    return sum(len(block.text) + _CHARS_PER_BLOCK for block in history)
+        previous = body.get("previous_response_id")
+        if _conversation(body) in self._histories:  # Any other name opens a new conversation.
+            previous = _conversation(body)
+        return [*(self._histories.get(previous) if previous else ()), *openai_rules.render(items)]
 
 
 def _conversation(body: Json) -> str:
@@ -114,7 +99,7 @@ def _output(call: Call) -> list[Json]:
         {
             "id": f"fc_{call.id}_{index}",
             "type": "function_call",
-            "call_id": f"call_{call.id}_{index}",
+            "call_id": call.tool_call_id(index),
             "name": tool.name,
             "arguments": dump(tool.arguments),
         }
