@@ -31,6 +31,8 @@ class Usage(Struct, frozen=True, gc=False):
     cache_creation: int | None = None
     output: int | None = None
     cache_creation_long: int = 0  # the part of cache_creation bought with the longer lifetime
+    tier: str | None = None  # a service tier or speed, which may have prices of its own
+    advisors: "tuple[tuple[str, Usage], ...]" = ()  # billed on top, each at its model's prices
 
     @property
     def uncached(self) -> int:

@@ -1,0 +1,236 @@
+"""A request as a provider's cache sees it: a row of hashes per block, in cache order.
+
+Rows are packed into bytes so that a long prompt is joined, sliced and compared without a
+Python loop. They hold no prompt text; a `Source` gives that back while the request is kept.
+"""
+
+import struct
+from typing import Any, Final, NamedTuple, Protocol
+
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from otel_prefixcache.records import Api
+
+ROW: Final = struct.Struct("=QQIIIBBBB")
+ROW_BYTES: Final = ROW.size
+DIGEST_BYTES: Final = 8
+
+# Roles.
+TOOL, SYSTEM, USER, ASSISTANT = b"tsua"
+# Forms.
+TEXT, CALL, RESULT, THINKING, COMPACTION, OTHER = b"xcrhko"
+# Marks: no breakpoint, one with the default lifetime, or one of these lifetimes in seconds.
+UNMARKED, MARKED = 0, 1
+MARK_LIFETIMES: Final = {2: 3600.0, 3: 12 * 3600.0, 4: 24 * 3600.0}
+
+LEAD_CHARACTERS: Final = 32
+
+TEXT_TYPES: Final = ("text", "input_text", "output_text")
+# Fields that hold the caller's own JSON. Its key order is rendered, and its keys are prompt text.
+USER_JSON: Final = frozenset(
+    {"input", "input_examples", "input_schema", "parameters", "arguments", "schema", "variables"}
+)
+_NOT_RENDERED: Final = frozenset(
+    {"cache_control", "prompt_cache_breakpoint", "annotations", "logprobs", "status", "index"}
+    | {"parsed", "parsed_arguments", "parsed_output"}
+)
+
+
+class Row(NamedTuple):
+    digest: int  # of everything the provider compares
+    identity: int  # survives an edit where it can: a tool's name, a call's id
+    lead: int  # of the first characters or the call id, as `lead_of` gives it
+    span: int  # on a message's first block, the message's bytes on the wire; else 0
+    size: int  # roughly proportional to its tokens
+    role: int
+    form: int
+    mark: int
+    image: int
+
+
+class Block(NamedTuple):
+    path: str  # as the caller wrote it
+    value: Any  # as it was sent
+
+
+class Source(Protocol):
+    """The request behind a prompt."""
+
+    @property
+    def size(self) -> int: ...
+
+    def block(self, index: int) -> Block: ...
+
+
+class Route(Struct, frozen=True, gc=False):
+    """What a request says outside its body."""
+
+    model: str | None = None  # clouds move it into the URL
+    endpoint: str | None = None
+    workspace: str | None = None
+    betas: str | None = None
+
+
+class Envelope(Struct, frozen=True, gc=False):
+    """Everything in a request body but its messages."""
+
+    model: str | None
+    rows: bytes  # the tools, then the system field
+    tool_count: int
+    size: int
+    settings: dict[str, bytes]  # JSON by path, for settings that are part of the prefix
+    hints: dict[str, bytes]  # the same, for what only some servers make part of it
+    cache_key: str | None = None
+    automatic_mark: int = UNMARKED  # the provider is asked to mark the last block
+    explicit_only: bool = False  # the provider is asked to add no breakpoint
+    lifetime: float | None = None  # asked for by the request as a whole
+    continues: str | None = None  # the response whose history the server holds
+    conversation: str | None = None  # the conversation whose history the server holds
+    inherits_head: bool = False  # the server holds the tools and system prompt too
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes it keeps alive."""
+        values = (*self.settings.values(), *self.hints.values())
+        return 700 + len(self.rows) + sum(map(len, values))
+
+
+class Prompt(Struct, frozen=True, gc=False):
+    """Blocks run tools, system, conversation. Every `int` here but `size` is a block index."""
+
+    api: Api
+    envelope: Envelope
+    route: Route
+    rows: bytes
+    digests: bytes
+    roles: bytes
+    marks: bytes
+    size: int
+    opening: int  # the conversation's first block
+    first_reply: int  # the first assistant block, or the end
+    open_end: int  # just after the last assistant block, or the opening
+    marked_end: int  # just after the last breakpoint, or 0
+    tail: int
+    source: Source | None
+
+    @property
+    def model(self) -> str | None:
+        return self.envelope.model or self.route.model
+
+    @property
+    def end(self) -> int:
+        return len(self.roles)
+
+    @property
+    def has_history(self) -> bool:
+        return self.open_end > self.opening
+
+    @property
+    def server_side(self) -> bool:
+        """Whether the messages only add to a history that the server holds."""
+        return bool(self.envelope.continues or self.envelope.conversation)
+
+    @property
+    def system_end(self) -> int:
+        """The system layer stops at its first breakpoint."""
+        unmarked = self.marks[self.envelope.tool_count : self.opening].lstrip(b"\0")
+        return self.opening - len(unmarked) + 1 if unmarked else self.opening
+
+    def row(self, index: int) -> Row:
+        return Row._make(ROW.unpack_from(self.rows, index * ROW_BYTES))
+
+    def digests_of(self, start: int, stop: int) -> bytes:
+        return self.digests[start * DIGEST_BYTES : stop * DIGEST_BYTES]
+
+    def column(self, name: str, start: int = 0, stop: int | None = None) -> list[int]:
+        return column(self.rows, name)[start:stop].tolist()
+
+    def size_of(self, start: int, stop: int) -> int:
+        return sum(column(self.rows, "size")[start:stop])
+
+    def path(self, index: int) -> str | None:
+        return self.source.block(index).path if self.source else None
+
+
+def _layout() -> dict[str, tuple[Any, slice]]:
+    codes, offset, layout = ROW.format[1:], 0, {}
+    for name, code in zip(Row._fields, codes, strict=True):
+        width = struct.calcsize(code)
+        layout[name] = (code, slice(offset // width, None, ROW_BYTES // width))
+        offset += width
+    return layout
+
+
+_COLUMNS: Final = _layout()
+_ROLES: Final = _COLUMNS["role"][1]
+_MARKS: Final = _COLUMNS["mark"][1]
+
+
+def column(rows: bytes, name: str) -> "memoryview[int]":
+    code, stride = _COLUMNS[name]
+    view: memoryview[int] = memoryview(rows).cast(code)
+    return view[stride]
+
+
+def assemble(
+    api: Api, envelope: Envelope, route: Route, messages: bytes, size: int, source: Source
+) -> Prompt:
+    """Join the envelope's rows and the messages' rows, and find where the layers meet."""
+    rows = envelope.rows + messages
+    roles, marks = rows[_ROLES], rows[_MARKS]
+    end = len(roles)
+    if envelope.automatic_mark and end:
+        marks = marks[:-1] + bytes([max(marks[-1], envelope.automatic_mark)])
+    if envelope.continues or envelope.conversation:
+        opening = len(envelope.rows) // ROW_BYTES
+    else:
+        opening = end - len(roles.lstrip(b"ts"))
+    open_end = roles.rfind(ASSISTANT) + 1 or opening
+    marked_end = len(marks.rstrip(b"\0"))
+    if marked_end > opening:
+        tail = marked_end
+    elif open_end > opening:
+        tail = open_end
+    else:
+        spans = column(rows, "span")
+        tail = next((i for i in range(end - 1, opening, -1) if spans[i]), opening)
+    first_reply = roles.find(ASSISTANT) if open_end > opening else end
+    digests = column(rows, "digest").tobytes()
+    return Prompt(
+        api, envelope, route, rows, digests, roles, marks, envelope.size + size,
+        opening, first_reply, open_end, marked_end, tail, source,
+    )  # fmt: skip
+
+
+def lead_of(text: str) -> int:
+    """A short hash of how a text begins."""
+    return xxh3_64_intdigest(text[:200].strip()[:LEAD_CHARACTERS].encode()) & 0xFFFFFFFF
+
+
+def lone_text(value: Any) -> tuple[str, str] | None:
+    """The text of a string, a plain text block or a list of one, and the path to it."""
+    if type(value) is str:
+        return value, ""
+    step = ".text"
+    if type(value) is list and len(value) == 1:
+        value, step = value[0], "[0].text"
+    if type(value) is dict and value.get("type") in TEXT_TYPES:
+        text = value.get("text")
+        if type(text) is str and not value.get("citations"):
+            return text, step
+    return None
+
+
+def canonical(value: Any) -> Any:
+    """A value without what providers ignore: markers, nulls and the order of the API's fields."""
+    if type(value) is list:
+        text = lone_text(value)
+        return text[0] if text else [canonical(item) for item in value]
+    if type(value) is not dict:
+        return value
+    return {
+        key: item if type(item) is str or key in USER_JSON else canonical(item)
+        for key, item in sorted(value.items())
+        if item is not None and key not in _NOT_RENDERED
+    }

@@ -1,0 +1,263 @@
+"""Reads request bodies into prompts, parsing only what earlier bodies did not hold.
+
+A checkpoint stands for the settled messages of an earlier body: their length, their hash and
+their rows. When a new body's messages begin with bytes of that hash, only the rest is split.
+Checkpoints keep no request bytes, so they stay cheap with many live sessions.
+"""
+
+from typing import Final
+
+import msgspec
+from msgspec import Raw, Struct
+from xxhash import xxh3_64, xxh3_64_intdigest
+
+from otel_prefixcache.bounded import BoundedMap
+from otel_prefixcache.prompt import (
+    OTHER,
+    ROW_BYTES,
+    USER,
+    Block,
+    Envelope,
+    Prompt,
+    Route,
+    assemble,
+    column,
+)
+from otel_prefixcache.wire.dialect import (
+    MALFORMED,
+    Dialect,
+    Json,
+    Part,
+    Unreadable,
+    decode,
+    encode,
+    mark_of,
+    pack,
+)
+from otel_prefixcache.wire.envelope import (
+    Packed,
+    is_deferred,
+    read_envelope,
+    split,
+    split_array,
+    system_parts,
+    tool_elements,
+)
+
+_FIRST_RUNG: Final = 1024
+_UNSETTLED: Final = 2  # the last messages may be a volatile tail
+_MARKER_REACH: Final = 8  # a marker this near the end is likely to move
+_MESSAGE_START: Final = 0x9E3779B97F4A7C15
+# Stands for the messages that a checkpoint covers. No valid message looks like it.
+_PLACEHOLDER: Final = b'"settled"'
+_API_SEEDS: Final = {"messages": 2, "chat": 3, "responses": 4}
+
+
+class _Checkpoint(Struct, frozen=True, gc=False):
+    length: int  # of the settled messages, with the commas between them
+    digest: int
+    rows: bytes
+    size: int
+    envelope: Envelope
+    edges: tuple[int, int]  # hashes of the body before and after its messages
+    after_length: int
+
+
+class _Body(Struct, frozen=True, gc=False):
+    """A `Source` over a request's bytes."""
+
+    dialect: Dialect
+    body: bytes
+    start: int  # of the first message
+    stop: int  # of the closing bracket
+    envelope: Envelope
+    messages: bytes  # their rows
+    bare_text: bool = False  # the messages were one string
+
+    @property
+    def size(self) -> int:
+        return len(self.body) + len(self.messages)
+
+    def block(self, index: int) -> Block:
+        in_envelope = len(self.envelope.rows) // ROW_BYTES
+        if index >= in_envelope:
+            return self._message_block(index - in_envelope)
+        fields = split(self.dialect, self.body[: self.start] + self.body[self.stop :])
+        if index >= self.envelope.tool_count:
+            part = system_parts(self.dialect, fields)[0][index - self.envelope.tool_count]
+            return Block(part[0], part[1])
+        tools = list(enumerate(tool_elements(fields)))
+        if len(tools) > self.envelope.tool_count:
+            tools = [(i, raw) for i, raw in tools if not is_deferred(decode(raw))]
+        return Block(f"tools[{tools[index][0]}]", decode(tools[index][1]))
+
+    def _message_block(self, index: int) -> Block:
+        spans = column(self.messages, "span")[: index + 1].tolist()
+        first = index
+        while not spans[first]:
+            first -= 1
+        number = first - spans[:first].count(0)
+        start = self.start + sum(spans[:first]) + number
+        message = decode(self.body[start : start + spans[first]])
+        path, value, *_ = _parts(self.dialect, message)[index - first]
+        field = self.dialect.messages_field
+        return Block(field if self.bare_text else f"{field}[{number}]{path}", value)
+
+
+def _parts(dialect: Dialect, message: Json) -> list[Part]:
+    # An empty message keeps a row, so that rows can be counted back to a message's number.
+    return dialect.parts(message) or [("", {"role": message.get("role")}, USER, OTHER, None)]
+
+
+class RequestReader:
+    """Not thread-safe. What it remembers changes how fast it reads, never what it returns."""
+
+    def __init__(self, memory: int) -> None:
+        self._checkpoints: BoundedMap[int, _Checkpoint] = BoundedMap(memory // 2)
+        self._elements: BoundedMap[int, Packed] = BoundedMap(memory // 2)
+
+    def read(self, dialect: Dialect, body: bytes, route: Route) -> Prompt:
+        try:
+            return self._read(dialect, body, route) or self._read_respelled(dialect, body, route)
+        except MALFORMED as error:
+            raise Unreadable(f"not a {dialect.api} request ({type(error).__name__})") from None
+
+    def _read_respelled(self, dialect: Dialect, body: bytes, route: Route) -> Prompt:
+        """Put a body that the SDKs did not lay out into their layout: compact, messages first."""
+        request = decode(body)
+        messages = request.pop(dialect.messages_field, None)
+        if messages is None and not (dialect.api == "responses" and request):
+            raise Unreadable(f"not a {dialect.api} request (no {dialect.messages_field})")
+        bare_text = type(messages) is str and dialect.api == "responses"
+        messages = [{"role": "user", "content": messages}] if bare_text else messages or []
+        body = encode({dialect.messages_field: messages, **request})
+        prompt = self._read(dialect, body, route, bare_text)
+        if prompt is None:
+            raise Unreadable(f"not a {dialect.api} request ({dialect.messages_field} is no list)")
+        return prompt
+
+    def _read(
+        self, dialect: Dialect, body: bytes, route: Route, bare_text: bool = False
+    ) -> Prompt | None:
+        opener = b'"%s":[' % dialect.messages_field.encode()
+        start = body.find(opener) + len(opener)
+        if start < len(opener):
+            return None
+        seed = _API_SEEDS[dialect.api]
+        view = memoryview(body)
+        key, known, hasher = self._find_checkpoint(view[start:], seed)
+        settled = known.length if known else 0
+        found = self._split_rest(dialect, view, start, known)
+        if found is None:
+            return None
+        envelope, elements, stop = found
+
+        packed = [self._pack_message(dialect, raw, seed) for raw in elements]
+        rows, size = (known.rows, known.size) if known else (b"", 0)
+        keep = _settled_count(packed)
+        rows += b"".join([message for message, _ in packed[:keep]])
+        size += sum([message_size for _, message_size in packed[:keep]])
+        length = settled + sum(map(len, elements[:keep])) + keep - (keep > 0 and not settled)
+        hasher.update(view[start + settled : start + length])
+        if known:
+            self._checkpoints.pop(key)
+        if not known or length.bit_length() != settled.bit_length():
+            key = xxh3_64_intdigest(view[start : start + _rung(length)], seed)
+        if known and known.envelope is envelope:
+            edges = known.edges
+        else:
+            edges = xxh3_64_intdigest(view[:start]), xxh3_64_intdigest(view[stop:])
+        digest = hasher.intdigest()
+        checkpoint = _Checkpoint(length, digest, rows, size, envelope, edges, len(body) - stop)
+        self._checkpoints.put(key, checkpoint, len(rows) + envelope.weight)
+
+        for message, message_size in packed[keep:]:
+            rows += message
+            size += message_size
+        source = _Body(dialect, body, start, stop, envelope, rows, bare_text)
+        return assemble(dialect.api, envelope, route, rows, size, source)
+
+    def _find_checkpoint(
+        self, messages: memoryview, seed: int
+    ) -> tuple[int, _Checkpoint | None, xxh3_64]:
+        """The longest checkpoint that `messages` begins with, its key, and its hash state.
+
+        A checkpoint's length is not known beforehand, so it is filed under the hash of its bytes
+        up to the power of two below that length.
+        """
+        hasher, done, rung = xxh3_64(seed=seed), 0, 0
+        candidates = []
+        while rung <= len(messages):
+            hasher.update(messages[done:rung])
+            key = hasher.intdigest()
+            if checkpoint := self._checkpoints.get(key):
+                candidates.append((key, checkpoint, hasher.copy(), rung))
+            done, rung = rung, 2 * rung or _FIRST_RUNG
+        for key, checkpoint, hasher, rung in reversed(candidates):
+            hasher.update(messages[rung : checkpoint.length])
+            if hasher.intdigest() == checkpoint.digest:
+                return key, checkpoint, hasher
+        return 0, None, xxh3_64(seed=seed)
+
+    def _split_rest(
+        self, dialect: Dialect, body: memoryview, start: int, known: _Checkpoint | None
+    ) -> tuple[Envelope, list[Raw], int] | None:
+        """The envelope, the messages after the checkpoint, and where they stop.
+
+        None when the bytes at `start` turn out not to be the body's own compact list of messages.
+        """
+        resume = start + known.length if known else start
+        stand_in = _PLACEHOLDER if resume > start else b""
+        elements = None
+        if known:
+            envelope, stop = known.envelope, len(body) - known.after_length
+            if (xxh3_64_intdigest(body[:start]), xxh3_64_intdigest(body[stop:])) == known.edges:
+                try:
+                    elements = split_array(b"".join((b"[", stand_in, body[resume:stop], b"]")))
+                except msgspec.DecodeError:
+                    elements = None  # a new field came between the messages and the known end
+        if elements is None:
+            rest = b"".join((body[:start], stand_in, body[resume:])) if stand_in else body
+            fields = split(dialect, rest)
+            elements = fields.get(dialect.messages_field)
+            if type(elements) is not list:
+                return None
+            envelope = read_envelope(dialect, fields, self._elements)
+        stop = resume - len(stand_in) + sum(map(len, elements)) + max(0, len(elements) - 1)
+        if stand_in and not (elements and bytes(elements.pop(0)) == stand_in):
+            return None
+        last = memoryview(elements[-1])[-64:] if elements else b""
+        if body[stop - len(last) : stop + 1] != bytes(last) + b"]":
+            return None
+        return envelope, elements, stop
+
+    def _pack_message(self, dialect: Dialect, raw: Raw, seed: int) -> Packed:
+        key = xxh3_64_intdigest(raw, seed)
+        packed = self._elements.get(key)
+        if packed is None:
+            message = decode(raw)
+            parts = _parts(dialect, message)
+            span, salt = len(raw), 0 if dialect.merges_messages else _MESSAGE_START
+            rows, size = [], 0
+            for part in parts:
+                mark = mark_of(message) if part is parts[-1] else 0
+                row, row_size = pack(part, span, salt, mark)
+                rows.append(row)
+                size += row_size
+                span = salt = 0
+            packed = b"".join(rows), size
+            self._elements.put(key, packed, (len(rows) + 3) * ROW_BYTES)
+        return packed
+
+
+def _settled_count(packed: list[Packed]) -> int:
+    """How many of these messages the next request will probably repeat to the byte."""
+    settled = max(0, len(packed) - _UNSETTLED)
+    for i in range(max(0, len(packed) - _MARKER_REACH), settled):
+        if any(column(packed[i][0], "mark")):
+            return i
+    return settled
+
+
+def _rung(length: int) -> int:
+    return 1 << length.bit_length() - 1 if length >= _FIRST_RUNG else 0
