@@ -1,0 +1,130 @@
+"""How many tokens a call should have read, and why an unchanged prefix was not read."""
+
+from typing import Final
+
+from msgspec import Struct
+
+from otel_prefixcache.analysis.rules import Rules
+from otel_prefixcache.prompt import COMPACTION, MARK_LIFETIMES, Prompt, column
+from otel_prefixcache.records import Layer, Miss, Usage
+
+FLOOR_TOKENS: Final = 256
+FLOOR_SHARE: Final = 0.05
+_ESTIMATE_ERROR: Final = 0.5  # how far tokens told from bytes can be off
+
+
+class Sent(Struct, frozen=True, gc=False):
+    """A call that was answered."""
+
+    prompt: Prompt
+    usage: Usage | None  # of one pass over the prompt
+    started: float
+    answered: float
+
+
+class Tokens(Struct, frozen=True, gc=False):
+    count: int
+    error: int = 0  # how far `count` may be off, where part of it was estimated
+
+
+def tokens_before(sent: Sent, index: int, later: Sent) -> Tokens:
+    """The tokens in a call's first `index` blocks, as reported or else told from bytes."""
+    prompt, usage = sent.prompt, sent.usage
+    if usage is None:
+        if later.usage is None or prompt.server_side or later.prompt.server_side:
+            return Tokens(0)
+        estimate = later.usage.input * prompt.size_of(0, index) // max(1, later.prompt.size)
+        return Tokens(estimate, int(estimate * _ESTIMATE_ERROR))
+    if index >= prompt.end:
+        return Tokens(usage.input)
+    if index == prompt.marked_end and prompt.api == "messages" and usage.cache_creation is not None:
+        return Tokens((usage.cache_read or 0) + usage.cache_creation)
+    rest = usage.input * prompt.size_of(index, prompt.end) // max(1, prompt.size)
+    return Tokens(usage.input - rest, int(min(rest, usage.input - rest) * _ESTIMATE_ERROR))
+
+
+def tolerance(expected: Tokens, rules: Rules) -> int:
+    """The largest shortfall that is not a miss."""
+    return max(FLOOR_TOKENS, int(expected.count * FLOOR_SHARE), rules.step or 0) + expected.error
+
+
+def writes_at_markers(sent: Sent, rules: Rules) -> bool:
+    """Whether entries end only at breakpoints. What the call reported outranks the model's name."""
+    usage, marked = sent.usage, sent.prompt.marked_end > 0
+    if rules.markers is None:
+        return marked and bool(usage and usage.cache_creation)
+    if rules.markers == "required" and not marked:
+        # Some gateways add markers of their own.
+        return not (usage and (usage.cache_read or usage.cache_creation))
+    return rules.markers != "none"
+
+
+def breakpoints_end(prompt: Prompt, rules: Rules) -> int:
+    """Just after the last breakpoint, the provider's own included."""
+    implicit = rules.markers == "implicit" and not prompt.envelope.explicit_only
+    return prompt.end if implicit else prompt.marked_end
+
+
+def written_end(prompt: Prompt, stable: int, rules: Rules) -> int:
+    """Just after the last breakpoint that lies within the first `stable` blocks."""
+    end = breakpoints_end(prompt, rules)
+    return end if end <= stable else len(prompt.marks[:stable].rstrip(b"\0"))
+
+
+def lifetime(prompt: Prompt, stable: int, rules: Rules) -> float | None:
+    marks = prompt.marks[:stable].rstrip(b"\0")
+    asked = MARK_LIFETIMES.get(marks[-1]) if marks else None
+    return asked or prompt.envelope.lifetime or rules.lifetime
+
+
+def layer_of(prompt: Prompt, index: int) -> Layer:
+    if index < prompt.system_end:
+        return "tools" if index < prompt.envelope.tool_count else "system"
+    return "context" if index < prompt.first_reply else "history"
+
+
+def server_compaction(later: Prompt, start: int) -> Miss | None:
+    """A compaction block is appended, yet the server drops everything before it."""
+    found = column(later.rows, "form").tobytes().find(COMPACTION, start)
+    return Miss("compaction", "history", "removed", later.path(found)) if found >= 0 else None
+
+
+def marker_fault(
+    earlier: Sent, later: Sent, stable: int, expected: Tokens, rules: Rules
+) -> Miss | None:
+    """Breakpoints placed so that no entry could have covered the reusable prefix."""
+    if not writes_at_markers(earlier, rules):
+        return None
+    old, new = earlier.prompt, later.prompt
+    old_end, new_end = breakpoints_end(old, rules), breakpoints_end(new, rules)
+    if not (old_end and new_end):
+        return Miss("no_breakpoint", layer_of(new, 0))
+    if new.server_side:
+        return None
+    written = min(written_end(old, stable, rules), new_end)
+    if written >= stable:
+        return None
+    uncovered = expected.count - tokens_before(earlier, written, later).count
+    if old_end > stable and uncovered > FLOOR_TOKENS // 2:
+        path = old.path(old_end - 1) or new.path(min(old_end, new.end) - 1)
+        return Miss("breakpoint_on_volatile", "tail", None, path)
+    if uncovered > FLOOR_TOKENS // 2:
+        layer: Layer = "history" if old.has_history else layer_of(new, written)
+        return Miss("history_not_cached", layer, None, new.path(min(written, new.end - 1)))
+    return None
+
+
+def timing_fault(earlier: Sent, later: Sent, stable: int, rules: Rules) -> Miss | None:
+    """An entry that was gone, not yet there, or out of the marker's reach."""
+    lasts = lifetime(earlier.prompt, stable, rules)
+    if lasts and later.started - earlier.started > lasts:
+        return Miss("ttl_expired")
+    if later.started < earlier.answered:
+        return Miss("concurrent_start")
+    if rules.lookback and writes_at_markers(earlier, rules) and not later.prompt.server_side:
+        written = max(0, written_end(earlier.prompt, stable, rules) - 1)
+        marks = later.prompt.marks[written:]
+        distance = len(marks) - len(marks.lstrip(b"\0"))
+        if rules.lookback <= distance < len(marks):
+            return Miss("lookback_exceeded", "history", None, later.prompt.path(written + distance))
+    return None

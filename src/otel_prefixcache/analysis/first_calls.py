@@ -1,0 +1,74 @@
+"""What a call with no earlier turn could have read: the head of a recent call like it.
+
+A one-shot call and the first turn of a session look alike, so this errs towards `cold`.
+"""
+
+from typing import Final
+
+from otel_prefixcache.analysis.changes import MECHANICAL, as_text
+from otel_prefixcache.analysis.comparison import Comparison, compare_prompts, describe
+from otel_prefixcache.analysis.expectation import (
+    Sent,
+    breakpoints_end,
+    tokens_before,
+    writes_at_markers,
+    written_end,
+)
+from otel_prefixcache.analysis.judge import Baseline
+from otel_prefixcache.analysis.rules import Rules
+from otel_prefixcache.prompt import Prompt
+from otel_prefixcache.records import Change
+
+# Heads that differ by a few words are different agents, until each call brings yet another.
+PER_REQUEST_VARIANTS: Final = 6
+_FEW_WORDS: Final = 0.1
+_MOST_BLOCKS: Final = 8
+
+
+def head_edits(earlier: Prompt, later: Prompt) -> list[Change] | None:
+    """How two heads with the same blocks differ. None if they are not alike."""
+    tools = earlier.envelope.tool_count
+    if (tools, earlier.opening) != (later.envelope.tool_count, later.opening):
+        return None
+    old, new = (prompt.column("digest", 0, prompt.opening) for prompt in (earlier, later))
+    moved = set(old) & set(new)
+    gone, come = ([i for i, d in enumerate(side) if d not in moved] for side in (old, new))
+    if len(gone) != len(come) or len(gone) > _MOST_BLOCKS:
+        return None
+    edits = [slight_edit(earlier, at, later, there) for at, there in zip(gone, come, strict=True)]
+    return None if None in edits else [edit for edit in edits if edit]
+
+
+def slight_edit(earlier: Prompt, at: int, later: Prompt, there: int) -> Change | None:
+    """The kind of change between two blocks that are nearly the same."""
+    edit = describe(earlier, at, later, there)
+    if edit.changed_share <= _FEW_WORDS:
+        return edit.change
+    if edit.change in ("timestamp", "identifier") and earlier.source and later.source:
+        # A timestamp at the top of two otherwise different prompts does not make them one.
+        blocks = earlier.source.block(at), later.source.block(there)
+        old, new = (set(as_text(block.value).split()) for block in blocks)
+        return edit.change if len(old - new) <= 4 + _FEW_WORDS * len(old) else None
+    return edit.change if edit.change in MECHANICAL else None
+
+
+def first_call(earlier: Sent, later: Sent, rules: Rules, *, one_shot: bool) -> Baseline:
+    """`one_shot` is false once a call with this head has turned out to open a session."""
+    old, new = earlier.prompt, later.prompt
+    comparison = compare_prompts(old, new)
+    shared = stable = comparison.shared
+    there = shared + comparison.shift
+    question = old.tail if old.marked_end < old.end else old.end - 1
+    in_context = one_shot and shared < question and there < new.end
+    if in_context and slight_edit(old, shared, new, there) in MECHANICAL:
+        stable = question  # a timestamp in the context that the questions share
+    if stable < old.end and writes_at_markers(earlier, rules):
+        written = written_end(old, stable, rules)
+        # An agent that leaves its breakpoint to the provider is not at fault on its first turn.
+        automatic = breakpoints_end(old, rules) == old.end and not old.row(old.end - 1).mark
+        if written or not one_shot or (automatic and old.envelope.tool_count):
+            stable = written
+    if shared == old.end and old.marked_end and writes_at_markers(earlier, rules):
+        stable = written_end(old, stable, rules)
+    comparison = Comparison(old, new, shared, stable, comparison.same_head)
+    return Baseline(earlier, comparison, stable, tokens_before(earlier, stable, later))

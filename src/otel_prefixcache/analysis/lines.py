@@ -1,0 +1,132 @@
+"""The live lines of prompts, indexed and bounded in memory."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from copy import copy
+from itertools import count, islice
+from secrets import token_hex
+from typing import Final
+
+from msgspec.structs import replace
+
+from otel_prefixcache.analysis.expectation import Sent, Tokens
+from otel_prefixcache.analysis.patterns import Curve
+from otel_prefixcache.bounded import BoundedMap
+from otel_prefixcache.prompt import Source
+
+_LINE_BYTES: Final = 1500
+_KEY_BYTES: Final = 190
+_PAST_TURNS: Final = 256
+
+
+class Session:
+    """What the branches of one conversation share until a second of them is continued."""
+
+    __slots__ = ("curve", "epoch", "id", "namesakes", "ordinal", "turns", "warned")
+
+    def __init__(self, name: str | None, namesake: "Session | None" = None) -> None:
+        self.namesakes: Iterator[int] = namesake.namesakes if namesake else count(1)
+        self.ordinal = next(self.namesakes)
+        if name:
+            self.id = name if self.ordinal == 1 else f"{name}/{self.ordinal}"
+        else:
+            self.id = token_hex(8)
+        self.turns = 0
+        self.epoch = 0  # how often a branch has been continued
+        self.curve = Curve()
+        self.warned: tuple[str, ...] = ()
+
+    def split(self, name: str | None, turns: int) -> "Session":
+        session = Session(name, self)
+        session.turns, session.curve = turns, copy(self.curve)
+        return session
+
+
+class Line:
+    """The latest call of one line of growing prompts."""
+
+    __slots__ = (
+        "epoch", "keys", "latest", "leads", "name", "one_shot", "past", "session", "turn",
+        "variants",
+    )  # fmt: skip
+
+    def __init__(self, session: Session, name: str | None, latest: Sent) -> None:
+        self.session = session
+        self.name = name
+        self.latest = latest
+        self.turn = 0
+        self.epoch = session.epoch
+        self.leads: tuple[int, ...] = ()  # of the latest reply
+        self.keys: set[int] = set()
+        self.past = array("d")  # of earlier turns, in fours: blocks, tokens, their error, start
+        self.one_shot = True  # no call with this head is known to have opened a session
+        self.variants = 0  # first calls in a row whose heads differed by a few words
+
+    def remember(self, blocks: int, tokens: Tokens, started: float) -> None:
+        self.past.extend((blocks, tokens.count, tokens.error, started))
+        if len(self.past) > 4 * _PAST_TURNS:
+            del self.past[: 2 * _PAST_TURNS]
+
+    def forget_after(self, blocks: int) -> None:
+        """Drop the earlier turns that reach beyond the first `blocks` of the conversation."""
+        while self.past and self.past[-4] > blocks:
+            del self.past[-4:]
+
+
+class Lines:
+    """Finds lines by key. Request bytes get the memory that the lines' hashes leave over."""
+
+    def __init__(self, memory: int) -> None:
+        self._memory = memory
+        self._lines: BoundedMap[Line, Line] = BoundedMap(memory)
+        self._sources: BoundedMap[Line, Source] = BoundedMap(memory)
+        # Most keys have one line. Others have a dict, as an ordered set.
+        self._index: dict[int, Line | dict[Line, None]] = {}
+
+    def find(self, key: int, most: int = 16) -> list[Line]:
+        """The newest lines under a key."""
+        found = self._index.get(key)
+        if isinstance(found, dict):
+            return list(islice(reversed(found), most))
+        return [found] if found else []
+
+    def latest(self, line: Line) -> Sent:
+        """A line's latest call, with its request's bytes if they are still kept."""
+        sent = line.latest
+        return replace(sent, prompt=replace(sent.prompt, source=self._sources.get(line)))
+
+    def store(self, line: Line, sent: Sent, keys: set[int], refreshed: Iterable[int]) -> None:
+        """Make `sent` the line's latest call. Under `refreshed` keys it becomes the newest line."""
+        prompt, index = sent.prompt, self._index
+        line.latest = replace(sent, prompt=replace(prompt, source=None))
+        kept = line.keys & keys
+        kept.difference_update([key for key in refreshed if index.get(key) is not line])
+        self._unfile(line, line.keys - kept)
+        for key in keys - kept:
+            found = index.setdefault(key, line)
+            if isinstance(found, dict):
+                found[line] = None
+            elif found is not line:
+                index[key] = {found: None, line: None}
+        line.keys = keys
+        size = len(prompt.rows) + len(prompt.digests) + 2 * len(prompt.roles) + 9 * len(line.past)
+        size += _LINE_BYTES + _KEY_BYTES * len(keys) + prompt.envelope.weight
+        self._sources.pop(line)
+        for forgotten in self._lines.put(line, line, size):
+            self._unfile(forgotten, forgotten.keys)
+            forgotten.keys = set()
+            self._sources.pop(forgotten)
+        self._sources.shrink(self._memory - self._lines.size)
+        if prompt.source and line.keys:
+            self._sources.put(line, prompt.source, prompt.source.size)
+
+    def _unfile(self, line: Line, keys: Iterable[int]) -> None:
+        index = self._index
+        for key in keys:
+            found = index[key]
+            if isinstance(found, dict):
+                del found[line]
+                if len(found) == 1:
+                    (index[key],) = found
+            else:
+                del index[key]
