@@ -1,0 +1,161 @@
+"""List prices, from genai-prices or the user. Nothing here touches the network."""
+
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Annotated, Any, Final, NamedTuple
+
+from msgspec import Meta, Struct
+
+from otel_prefixcache.models import plain_name
+from otel_prefixcache.records import Cost, Usage
+
+_PerMillion = Annotated[float, Meta(ge=0)]
+_MILLION: Final = 1e6
+_BATCH_SHARE: Final = 0.5
+# genai-prices has no rate for OpenAI's 12-hour writes, which cost twice its 30-minute ones.
+_OPENAI_LONG_WRITE: Final = 2.0
+# Some prices change with the time of day, always on a half hour.
+_PERIOD_SECONDS: Final = 1800
+_PRICE_FIELDS: Final = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
+
+
+class Price(Struct, frozen=True, forbid_unknown_fields=True):
+    """A user's own prices for a model, in US dollars per million tokens."""
+
+    input: _PerMillion
+    output: _PerMillion
+    cache_read: _PerMillion | None = None
+    cache_write: _PerMillion | None = None
+    cache_write_long: _PerMillion | None = None
+
+
+class Rates(NamedTuple):
+    """US dollars per token."""
+
+    input: float
+    output: float
+    read: float
+    write: float
+    write_long: float
+
+
+# The rates for an input above each number of tokens, largest number first.
+_Tiers = tuple[tuple[int, Rates], ...]
+
+
+def _rates(
+    base: float,
+    output: float | None,
+    read: float | None,
+    write: float | None,
+    write_long: float | None,
+    share: float,
+) -> Rates:
+    """A kind of token with no price of its own is billed as plain input."""
+    write = base if write is None else write
+    prices = (base, output or 0, base if read is None else read, write, write_long or write)
+    return Rates(*(price * share / _MILLION for price in prices))
+
+
+class PriceBook:
+    """Knows only the user's prices until `load` has run."""
+
+    def __init__(self, own_prices: Mapping[str, Price] | None = None) -> None:
+        self.loaded = False
+        self._own = {pattern.lower(): price for pattern, price in (own_prices or {}).items()}
+        self._snapshot: Any = None
+        self._loading = threading.Lock()
+        self._tiers = lru_cache(maxsize=256)(self._look_up)
+
+    def load(self) -> None:
+        """Takes most of a second the first time, so it must stay off the request path."""
+        with self._loading:
+            if self.loaded:
+                return
+            try:
+                from genai_prices.data_snapshot import get_snapshot
+
+                self._snapshot = get_snapshot()
+            finally:
+                self.loaded = True
+
+    def rates(
+        self, model: str | None, input_tokens: int, batch: bool = False, tier: str | None = None
+    ) -> Rates | None:
+        if model:
+            period = int(time.time()) // _PERIOD_SECONDS
+            for above, rates in self._tiers(model, batch, tier, period, self.loaded):
+                if input_tokens > above:
+                    return rates
+        return None
+
+    def cost(
+        self, model: str | None, usage: Usage | None, missed: int | None = 0, batch: bool = False
+    ) -> Cost | None:
+        rates = self.rates(model, usage.input, batch, usage.tier) if usage else None
+        if rates is None or usage is None:
+            return None
+        # Some servers report more cached tokens than input, or one token as both read and written.
+        read = min(usage.cache_read or 0, usage.input)
+        written = min(usage.cache_creation or 0, usage.input - read)
+        long = min(usage.cache_creation_long, written)
+        writes = long * rates.write_long + (written - long) * rates.write
+        other = (usage.output or 0) * rates.output
+        for advisor, advice in usage.advisors:
+            other += cost.usd if (cost := self.cost(advisor, advice, 0, batch)) else 0
+        wasted = 0.0
+        if missed:
+            # The missed tokens come first in the prompt, as the longer-lived writes do.
+            as_long, as_write = min(missed, long), min(missed, written)
+            billed = as_long * rates.write_long + (as_write - as_long) * rates.write
+            wasted = max(0.0, billed + (missed - as_write) * rates.input - missed * rates.read)
+        return Cost(
+            read * rates.read + writes + (usage.input - read - written) * rates.input + other,
+            wasted,
+            usage.input * rates.input + other,
+        )
+
+    def _look_up(self, model: str, batch: bool, tier: str | None, period: int, _: bool) -> _Tiers:
+        names = (model.lower(), plain_name(model))
+        for pattern, own in reversed(self._own.items()):
+            if any(name == pattern or fnmatchcase(name, pattern) for name in names):
+                cached = own.cache_read, own.cache_write, own.cache_write_long
+                return ((-1, _rates(own.input, own.output, *cached, _BATCH_SHARE if batch else 1)),)
+        for name in reversed(names):
+            for provider in self._snapshot.providers if self._snapshot else ():
+                if provider.model_match is not None and provider.model_match.is_match(name):
+                    with suppress(LookupError):
+                        listed = provider.find_model(name, all_providers=self._snapshot.providers)
+                        if listed:
+                            return _listed_tiers(listed, provider.id, batch, tier, period)
+        return ()
+
+
+def _listed_tiers(model: Any, provider: str, batch: bool, tier: str | None, period: int) -> _Tiers:
+    now = datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC)
+    standard = model.get_prices(now)
+    context = {"processing": "batch"} if batch else {"service_tier": tier, "speed": tier}
+    listed = model.get_prices(now, context) if batch or tier else standard
+    share = _BATCH_SHARE if batch and listed.input_mtok == standard.input_mtok else 1
+    prices = [vars(listed).get(f"{field}_mtok") for field in _PRICE_FIELDS]
+    starts = {tier.start for price in prices for tier in getattr(price, "tiers", ())}
+    tiers = []
+    for start in sorted({-1, *starts}, reverse=True):
+        base, output, read, write, write_long = (_above(price, start) for price in prices)
+        if base is None:
+            return ()
+        if provider == "openai" and write and not write_long:
+            write_long = write * _OPENAI_LONG_WRITE
+        tiers.append((start, _rates(base, output, read, write, write_long, share)))
+    return tuple(tiers)
+
+
+def _above(price: Any, start: int) -> float | None:
+    if not hasattr(price, "tiers"):
+        return None if price is None else float(price)
+    return float([price.base, *(tier.price for tier in price.tiers if tier.start <= start)][-1])
