@@ -1,0 +1,149 @@
+"""Ends each call exactly once, from wherever it turns out to end."""
+
+import _thread
+import atexit
+import gc
+import sys
+from collections.abc import Callable
+from typing import Final
+
+from otel_prefixcache.recorder import Call, Recorder
+from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
+
+_GC_WAIT_SECONDS: Final = 0.25
+_FLUSH_MILLISECONDS: Final = 5000
+
+_open: Final[dict["OpenCall", None]] = {}
+_collecting = False
+_watching_exit = False
+
+
+class OpenCall:
+    """A call, and the listener to its reply. Its methods never raise outside tests."""
+
+    reader: StreamReader | BodyReader | None = None
+    hidden_usage: UsageChunkFilter | None = None
+    tapped = False
+
+    def __init__(self, recorder: Recorder, call: Call) -> None:
+        self.recorder = recorder
+        self.call = call
+        _open[self] = None
+        if not _watching_exit:
+            _watch_exit(recorder)
+
+    def feed(self, chunk: bytes) -> bytes:
+        try:
+            reader = self.reader
+            if reader is not None:
+                reader.feed(chunk)
+                if reader.complete:
+                    self.end()
+            if self.hidden_usage is not None:
+                return self.hidden_usage.filter(chunk)
+        except Exception as error:
+            self.reader = None
+            self.recorder.faults.internal("reply", error)
+        return chunk
+
+    def flush(self) -> bytes:
+        return self.hidden_usage.flush() if self.hidden_usage else b""
+
+    def end(self, error: BaseException | None = None) -> None:
+        if _open.pop(self, True):
+            return
+        if error is not None:
+            self.call.error = type(error).__qualname__
+        if _collecting:
+            _run_aside(self._finish)
+        else:
+            self._finish()
+
+    def _finish(self) -> None:
+        recorder, call, reader = self.recorder, self.call, self.reader
+        self.reader = None
+        try:
+            if reader:
+                call.reply, call.first_token = reader.finish(), reader.first_token
+                if reader.unreadable and not call.error:
+                    recorder.faults.unreadable("reply")
+                if call.api == "chat" and reader.complete and not call.reply.usage:
+                    recorder.faults.say_once("usage", _NO_USAGE)
+        except Exception as error:
+            recorder.faults.internal("reply", error)
+        finally:
+            try:
+                recorder.finish(call)
+            except Exception as error:  # from the application's own span processors
+                recorder.faults.internal("export", error)
+
+
+_NO_USAGE: Final = (
+    "A chat stream carried no usage, so its cache reads are unknown. Pass "
+    'stream_options={"include_usage": True}, or set OTEL_PREFIXCACHE_REQUEST_USAGE=true.'
+)
+
+
+def _run_aside(finish: Callable[[], None]) -> None:
+    """The collector may have interrupted a thread that holds a lock which `finish` needs."""
+    done = _thread.allocate_lock()
+    done.acquire()
+
+    def run() -> None:
+        try:
+            finish()
+        finally:
+            done.release()
+
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:
+        return  # Python is exiting
+    done.acquire(timeout=_GC_WAIT_SECONDS)
+
+
+def _note_collection(phase: str, _info: dict[str, int]) -> None:
+    global _collecting
+    _collecting = phase == "start"
+
+
+def end_all() -> None:
+    for open_call in list(_open):
+        open_call.end()
+
+
+def _watch_exit(recorder: Recorder) -> None:
+    """Done at the first call, by when the providers exist: exit handlers run last to first."""
+    global _watching_exit
+    _watching_exit = True
+    recorder.check_providers()
+    atexit.unregister(end_all)
+    atexit.register(end_all)
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process():
+        from multiprocessing.util import Finalize
+
+        # Its children leave by os._exit, which skips the providers' own flush.
+        Finalize(None, _flush, (recorder,), exitpriority=0)
+
+
+def _flush(recorder: Recorder) -> None:
+    end_all()
+    for provider in recorder.providers():
+        if hasattr(provider, "force_flush"):
+            provider.force_flush(_FLUSH_MILLISECONDS)
+
+
+def start_watching() -> None:
+    global _watching_exit
+    _watching_exit = False
+    if _note_collection not in gc.callbacks:
+        gc.callbacks.append(_note_collection)
+
+
+def forget_parent_calls() -> None:
+    """In a forked child: the parent will end its own calls."""
+    global _collecting
+    _open.clear()
+    _collecting = False
+    start_watching()

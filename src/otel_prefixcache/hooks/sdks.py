@@ -1,0 +1,95 @@
+"""What differs between the SDKs: which requests are model calls, and who else records them."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, Final, NamedTuple
+
+from opentelemetry import trace
+
+from otel_prefixcache.recorder import Server
+from otel_prefixcache.records import Api
+from otel_prefixcache.telemetry.metrics import is_placeholder
+from otel_prefixcache.telemetry.names import OPERATION
+
+_HOST_PROVIDERS: Final = {
+    "api.deepseek.com": "deepseek",
+    "api.groq.com": "groq",
+    "api.mistral.ai": "mistral_ai",
+    "api.perplexity.ai": "perplexity",
+    "api.x.ai": "x_ai",
+    "generativelanguage.googleapis.com": "gcp.gemini",
+}
+_CLIENT_PROVIDERS: Final = {
+    "Bedrock": "aws.bedrock",
+    "Vertex": "gcp.vertex_ai",
+    "AzureOpenAI": "azure.ai.openai",
+}
+_INFERENCE_OPERATIONS: Final = ("chat", "text_completion", "generate_content")
+
+
+class Sdk(NamedTuple):
+    package: str
+    paths: dict[str, Api]
+    workspace_header: str
+    peers: tuple[tuple[str, str], ...]  # the module and class of each known instrumentor
+    traces_itself: Callable[[Any], bool]
+
+    def api_of(self, options: Any) -> Api | None:
+        api = self.paths.get(options.url.partition("?")[0])
+        return api if api and options.method.lower() == "post" else None
+
+    def server_of(self, client: Any) -> Server:
+        url = client.base_url
+        provider = _HOST_PROVIDERS.get(url.host, self.package)
+        for kind in type(client).__mro__:
+            provider = next(
+                (p for k, p in _CLIENT_PROVIDERS.items() if k in kind.__name__), provider
+            )
+        return Server(provider, url.host, url.port or (443 if url.scheme == "https" else 80))
+
+    def is_alone(self, client: Any) -> bool:
+        """Whether no one else will put this call's usage on a span."""
+        if self.traces_itself(client) or getattr(client, "_is_instrumented_by_logfire", False):
+            return False
+        for module, name in self.peers:
+            if module in sys.modules:
+                instance = getattr(getattr(sys.modules[module], name, None), "_instance", None)
+                if instance is not None and instance.is_instrumented_by_opentelemetry:
+                    return False
+        # A framework's own span for this very call.
+        described = getattr(trace.get_current_span(), "attributes", None)
+        return not described or described.get(OPERATION) not in _INFERENCE_OPERATIONS
+
+
+def _anthropic_traces(client: Any) -> bool:
+    tracer = getattr(client, "_tracer", None)
+    if tracer is None or isinstance(tracer, trace.NoOpTracer):
+        return False
+    return not (is_placeholder(tracer) and is_placeholder(trace.get_tracer_provider()))
+
+
+SDKS: Final = (
+    Sdk(
+        "anthropic",
+        {"/v1/messages": "messages"},
+        "anthropic-workspace-id",
+        (
+            ("opentelemetry.instrumentation.genai.anthropic", "AnthropicInstrumentor"),
+            ("opentelemetry.instrumentation.anthropic", "AnthropicInstrumentor"),
+            ("openinference.instrumentation.anthropic", "AnthropicInstrumentor"),
+        ),
+        _anthropic_traces,
+    ),
+    Sdk(
+        "openai",
+        {"/chat/completions": "chat", "/responses": "responses", "/responses/compact": "responses"},
+        "openai-organization",
+        (
+            ("opentelemetry.instrumentation.genai.openai", "OpenAIInstrumentor"),
+            ("opentelemetry.instrumentation.openai_v2", "OpenAIInstrumentor"),
+            ("opentelemetry.instrumentation.openai", "OpenAIInstrumentor"),
+            ("openinference.instrumentation.openai", "OpenAIInstrumentor"),
+        ),
+        lambda _client: False,
+    ),
+)

@@ -1,0 +1,247 @@
+"""Takes a call's bytes and times through wire, analysis and telemetry."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Final, NamedTuple
+
+from msgspec.structs import replace
+from opentelemetry import baggage, context, metrics, trace
+from opentelemetry.trace import Span, SpanKind, StatusCode
+
+from otel_prefixcache import __version__, naming, observers
+from otel_prefixcache.analysis.causes import CAUSES
+from otel_prefixcache.analysis.fingerprint import Fingerprinter
+from otel_prefixcache.analysis.tracker import Tracker
+from otel_prefixcache.faults import Faults
+from otel_prefixcache.pricing import PriceBook
+from otel_prefixcache.prompt import Prompt, Route
+from otel_prefixcache.records import Api, Reply, Task, TaskResult, Turn, Verdict
+from otel_prefixcache.settings import Settings
+from otel_prefixcache.telemetry import attributes
+from otel_prefixcache.telemetry import names as n
+from otel_prefixcache.telemetry.ledger import Ledger
+from otel_prefixcache.telemetry.metrics import is_placeholder, metrics_for
+from otel_prefixcache.wire import DIALECTS, Unreadable
+from otel_prefixcache.wire.requests import RequestReader
+
+_log = logging.getLogger("otel_prefixcache")
+_BAGGAGE_KEYS: Final = (n.CONVERSATION_ID, "session.id")
+_MAX_NAME: Final = 256
+_NO_REPLY: Final = Reply()
+_PROCESS_KEY: Final = os.urandom(32)
+
+
+class Server(NamedTuple):
+    provider: str
+    address: str | None
+    port: int | None
+
+
+class Call:
+    """A call in flight. The hooks fill in its fields, then hand it to `Recorder.finish`."""
+
+    route = Route()
+    body: bytes | None = None
+    resends = 0
+    streamed = False
+    batch = False
+    answered: float | None = None  # when the reply's headers came
+    first_token: float | None = None
+    reply = _NO_REPLY
+    error: str | None = None
+    stack: observers.Stack = ()
+
+    api: Api
+    server: Server
+    model: str | None
+    primary: bool
+    name: str | None
+    session: naming.Session | None
+    span: Span
+    context: context.Context  # the caller's, with the span in it
+    started: float
+
+
+class Recorder:
+    def __init__(
+        self,
+        settings: Settings,
+        tracer_provider: trace.TracerProvider | None,
+        meter_provider: metrics.MeterProvider | None,
+        clock: Callable[[], float],
+    ) -> None:
+        self.settings = settings
+        self.clock = clock
+        self._providers = tracer_provider, meter_provider
+        self._tracer = trace.get_tracer(n.SCOPE, __version__, tracer_provider)
+        self._metrics = metrics_for(meter_provider)
+        self.faults = Faults(settings.strict, self._metrics.add_error)
+        self._hashes = Fingerprinter(settings.hash_key, _PROCESS_KEY).hashes
+        self._prices = PriceBook(settings.prices)
+        self._epoch = time.time() - clock()
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget every session, as a forked child must."""
+        memory = int(self.settings.max_memory_mb * 2**20)
+        self._lock = threading.Lock()
+        self._reader = RequestReader(memory // 4)
+        self._turned_unhealthy: list[Verdict] = []
+        self._tracker = Tracker(
+            memory - memory // 4, self.settings.cache_rules, self._turned_unhealthy.append
+        )
+        self.ledger = Ledger(self._prices, self._metrics, self.faults)
+        self._metrics.before_collection = self.ledger.settle
+
+    def start(
+        self, api: Api, server: Server, model: str | None, alone: bool, name: str | None = None
+    ) -> Call:
+        """`alone` says that nothing else records the call. `name` is the client's own id for it."""
+        call = Call()
+        call.api, call.server, call.model = api, server, model
+        mode = self.settings.genai_usage
+        call.primary = primary = alone if mode == "auto" else mode == "always"
+        parent = context.get_current()
+        call.session = session = naming.current.get()
+        call.name = session.id if session else (parent and _baggage_name(parent)) or name
+        if observers.subscribed:
+            call.stack = observers.calling_stack()
+        call.span = self._tracer.start_span(
+            (f"chat {model}" if model else "chat") if primary else n.TURN_SPAN,
+            parent,
+            SpanKind.CLIENT if primary else SpanKind.INTERNAL,
+            attributes.at_start(server.provider, model, primary),
+        )
+        call.context = trace.set_span_in_context(call.span, parent)
+        call.started = self.clock()
+        return call
+
+    def finish(self, call: Call) -> None:
+        """Call it once per call. The span ends even if a stage fails."""
+        ended, ended_ns = self.clock(), time.time_ns()
+        try:
+            turn, prompt = self._turn(call, ended)
+            self._export(call, turn)
+            if observers.subscribed:
+                self._notify(observers.Observation(turn, prompt, call.stack))
+        except Exception as error:
+            self.faults.internal("telemetry", error)
+        finally:
+            call.body = None
+            call.span.end(ended_ns)
+
+    def end_task(self, session: naming.Session, result: TaskResult) -> None:
+        try:
+            described = {n.CONVERSATION_ID: session.id[:_MAX_NAME], n.TASK_RESULT: result}
+            self._tracer.start_span(n.TASK_SPAN, attributes=described).end()
+            self.ledger.add_task(session, result)
+            self._notify(Task(session.id[:_MAX_NAME], result, self._epoch + self.clock()))
+        except Exception as error:
+            self.faults.internal("telemetry", error)
+
+    def providers(self) -> tuple[Any, Any]:
+        tracer_provider, meter_provider = self._providers
+        return (
+            tracer_provider or trace.get_tracer_provider(),
+            meter_provider or metrics.get_meter_provider(),
+        )
+
+    def check_providers(self) -> None:
+        if all(map(is_placeholder, self.providers())) and not observers.subscribed:
+            self.faults.say_once(
+                "providers",
+                "Model calls are being made, but nothing is exported, because no OpenTelemetry "
+                "tracer or meter provider is set up. Install the distro extra "
+                "(otel-prefixcache[distro]) and run under opentelemetry-instrument, or set up a "
+                "TracerProvider and a MeterProvider in your program.",
+            )
+
+    def _turn(self, call: Call, ended: float) -> tuple[Turn, Prompt | None]:
+        reply, error = call.reply, call.error or call.reply.error
+        prompt, verdict, hashes, name = None, None, {}, call.name and call.name[:_MAX_NAME]
+        try:
+            if call.body is not None:
+                with self._lock:
+                    prompt = self._reader.read(DIALECTS[call.api], call.body, call.route)
+                    hashes = self._hashes(prompt)
+                    name = name or prompt.envelope.conversation
+                    if not error:
+                        # An entry can be read once the reply has begun.
+                        answered = call.answered or ended
+                        verdict = self._tracker.judge(
+                            prompt, reply, name=name, started=call.started, answered=answered
+                        )
+        except Unreadable:
+            self.faults.unreadable("request")
+        except Exception as fault:
+            self.faults.internal("analysis", fault)
+        while self._turned_unhealthy:
+            _log_unhealthy(self._turned_unhealthy)
+        model = (prompt and prompt.model) or call.model or reply.model
+        turn = Turn(
+            api=call.api,
+            provider=call.server.provider,
+            model=model,
+            started=self._epoch + call.started,
+            duration=None if call.batch else ended - call.started,
+            ttft=None if call.first_token is None else call.first_token - call.started,
+            streamed=call.streamed,
+            batch=call.batch,
+            conversation_id=name,
+            server_address=call.server.address,
+            server_port=call.server.port,
+            resends=call.resends,
+            error=error,
+            reply=reply,
+            hashes=hashes,
+            verdict=verdict,
+        )
+        try:
+            cost = self.ledger.price(model, reply, verdict, call.batch)
+            turn = replace(turn, cost=cost)
+            self.ledger.add_turn(turn, call.session)
+        except Exception as fault:
+            self.faults.internal("prices", fault)
+        return turn, prompt
+
+    def _export(self, call: Call, turn: Turn) -> None:
+        span = call.span
+        if span.is_recording():
+            described = attributes.at_end(turn, call.primary, self.settings.capture_excerpt)
+            if turn.model and turn.model != call.model:
+                described[n.REQUEST_MODEL] = turn.model
+            span.set_attributes(described)
+            if turn.error:
+                span.set_status(StatusCode.ERROR)
+        self._metrics.add_turn(turn, call.context)
+
+    @staticmethod
+    def _notify(event: observers.Observation | Task) -> None:
+        for observer in tuple(observers.subscribed):
+            observer(event)
+
+
+def _baggage_name(parent: context.Context) -> str | None:
+    entries = baggage.get_all(parent)
+    return next((str(entries[key]) for key in _BAGGAGE_KEYS if key in entries), None)
+
+
+def _log_unhealthy(pending: list[Verdict]) -> None:
+    try:
+        verdict = pending.pop(0)
+    except IndexError:
+        return  # another thread took it
+    if miss := verdict.miss:
+        _log.warning(
+            "Session %r is %s at turn %d: %s%s%s. %s",
+            verdict.session_id,
+            verdict.pattern,
+            verdict.turn,
+            miss.cause,
+            f" ({miss.change})" if miss.change else "",
+            f" at {miss.path}" if miss.path else "",
+            CAUSES[miss.cause].advice,
+        )

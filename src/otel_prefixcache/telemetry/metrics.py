@@ -1,0 +1,168 @@
+"""Counters are plain numbers that the SDK observes; only the two histograms call into it."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
+from typing import Any, Final
+from weakref import WeakKeyDictionary
+
+from opentelemetry.context import Context
+from opentelemetry.metrics import (
+    CallbackOptions,
+    Histogram,
+    MeterProvider,
+    Observation,
+    get_meter_provider,
+)
+
+from otel_prefixcache import __version__
+from otel_prefixcache.records import Cost, TaskResult, Turn
+from otel_prefixcache.telemetry import names as n
+
+MAX_MODELS: Final = 50
+MAX_ERROR_TYPES: Final = 20
+OTHER: Final = "other"
+
+_Labels = tuple[Any, ...]
+_TOKEN_TYPES: Final = ("cache_read", "cache_creation", "uncached", "output")
+_LAST_BUCKET: Final = len(n.TURN_BUCKETS)
+
+
+@lru_cache(maxsize=4096)
+def _attributes(names: tuple[str, ...], values: _Labels) -> dict[str, Any]:
+    return {name: value for name, value in zip(names, values, strict=True) if value}
+
+
+class _BoundedLabel(dict[str | None, str | None]):
+    """Maps each value to itself, until there are too many."""
+
+    def __init__(self, most: int) -> None:
+        super().__init__({None: None})
+        self._most = most
+
+    def __missing__(self, value: str | None) -> str | None:
+        return self.setdefault(value, value) if len(self) <= self._most else OTHER
+
+
+class Metrics:
+    """The totals behind one meter provider. Get it from `metrics_for`."""
+
+    def __init__(self, provider: MeterProvider) -> None:
+        self.before_collection: Callable[[], None] = lambda: None
+        self.reset()
+        meter = provider.get_meter(n.SCOPE, __version__)
+        histograms: dict[n.Metric, Histogram] = {}
+        for metric in n.METRICS:
+            if metric.kind == "counter":
+                callbacks = [partial(self._observe, metric)]
+                meter.create_observable_counter(
+                    metric.name, callbacks, metric.unit, metric.description
+                )
+            else:
+                histograms[metric] = meter.create_histogram(
+                    metric.name,
+                    metric.unit,
+                    metric.description,
+                    explicit_bucket_boundaries_advisory=n.SECONDS_BUCKETS,
+                )
+        self._ttft, self._duration = histograms[n.TTFT_SECONDS], histograms[n.DURATION_SECONDS]
+
+    def reset(self) -> None:
+        """Start from zero, as a forked child must."""
+        self._lock = threading.Lock()
+        self._models = _BoundedLabel(MAX_MODELS)
+        self._error_types = _BoundedLabel(MAX_ERROR_TYPES)
+        # Every call adds to one row: its count, then tokens by type. None is never reported.
+        self._calls: dict[_Labels, list[Any]] = defaultdict(lambda: [0, None, None, None, None])
+        self._totals: dict[str, dict[_Labels, float]] = defaultdict(lambda: defaultdict(int))
+
+    def add_turn(self, turn: Turn, context: Context) -> None:
+        """`context` holds the call's span, for exemplars."""
+        verdict, usage = turn.verdict, turn.reply.usage
+        outcome = pattern = bucket = None
+        if verdict:
+            outcome, pattern = verdict.outcome, verdict.pattern
+            bucket = n.TURN_BUCKETS[min(verdict.turn.bit_length(), _LAST_BUCKET) - 1]
+        with self._lock:
+            model, error = self._models[turn.model], self._error_types[turn.error]
+            row = self._calls[model, outcome, pattern, bucket, turn.batch, error]
+            row[0] += 1
+            if usage:
+                counts = usage.cache_read, usage.cache_creation, usage.uncached, usage.output
+                for column, tokens in enumerate(counts, 1):
+                    if tokens is not None:
+                        row[column] = (row[column] or 0) + tokens
+            if verdict and verdict.missed and verdict.miss:
+                labels = model, verdict.miss.cause, verdict.miss.layer
+                self._totals[n.MISSES.name][labels] += 1
+                self._totals[n.MISSED_TOKENS.name][labels] += verdict.missed
+        if turn.ttft is not None:
+            labelled = _attributes(n.TTFT_SECONDS.labels, (model, outcome, bucket))
+            self._ttft.record(turn.ttft, labelled, context)
+        if turn.duration is not None:
+            labelled = _attributes(n.DURATION_SECONDS.labels, (model,))
+            self._duration.record(turn.duration, labelled, context)
+
+    def add_cost(self, turn: Turn, cost: Cost) -> None:
+        totals, miss = self._totals, turn.verdict.miss if turn.verdict else None
+        with self._lock:
+            labels = model, _ = self._models[turn.model], turn.batch
+            totals[n.SPEND.name][labels] += cost.usd
+            totals[n.UNCACHED_SPEND.name][labels] += cost.uncached_usd
+            if miss and cost.wasted_usd:
+                totals[n.WASTE.name][model, miss.cause, miss.layer] += cost.wasted_usd
+
+    def add_task(
+        self, model: str | None, result: TaskResult, usd: float | None, tasks: int
+    ) -> None:
+        with self._lock:
+            labels = self._models[model], result
+            self._totals[n.TASKS.name][labels] += tasks
+            if usd is not None:
+                self._totals[n.TASK_SPEND.name][labels] += usd
+
+    def add_error(self, stage: str) -> None:
+        with self._lock:
+            self._totals[n.ERRORS.name][(stage,)] += 1
+
+    def _observe(self, metric: n.Metric, _options: CallbackOptions) -> Iterable[Observation]:
+        self.before_collection()
+        with self._lock:
+            totals = defaultdict(int, self._totals[metric.name])
+            calls = dict(self._calls) if metric in (n.TURNS, n.TOKENS) else {}
+        for (model, outcome, pattern, bucket, batch, error), (count, *tokens) in calls.items():
+            if metric is n.TURNS:
+                totals[model, outcome, pattern, batch, error] += count
+                continue
+            for kind, total in zip(_TOKEN_TYPES, tokens, strict=True):
+                if total is not None:
+                    totals[model, kind, outcome, bucket, batch] += total
+        return [
+            Observation(total, _attributes(metric.labels, key)) for key, total in totals.items()
+        ]
+
+
+_by_provider: Final[WeakKeyDictionary[MeterProvider, Metrics]] = WeakKeyDictionary()
+
+
+def is_placeholder(provider: object) -> bool:
+    """Whether this is the API's stand-in for a provider that has not been set up."""
+    return "Proxy" in type(provider).__name__
+
+
+def metrics_for(provider: MeterProvider | None) -> Metrics:
+    """The SDK ignores a second registration of a name, so instrumenting again reuses the first."""
+    default = get_meter_provider()
+    provider = provider or default
+    if provider is default and provider not in _by_provider:
+        for placeholder in [known for known in _by_provider if is_placeholder(known)]:
+            _by_provider[provider] = _by_provider.pop(placeholder)
+    if provider not in _by_provider:
+        _by_provider[provider] = Metrics(provider)
+    return _by_provider[provider]
+
+
+def reset_all() -> None:
+    for metrics in list(_by_provider.values()):
+        metrics.reset()
