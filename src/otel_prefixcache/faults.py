@@ -3,7 +3,9 @@
 import logging
 import traceback
 from collections.abc import Callable
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 _log = logging.getLogger("otel_prefixcache")
 
 
@@ -24,6 +26,13 @@ class Faults:
             f"Internal error in the {stage} stage ({type(error).__name__}). The call was not "
             f"affected. Further ones are only counted, in prefixcache.errors.\n{frames}",
         )
+
+    def guarded(self, stage: str, step: Callable[..., T], *args: Any) -> T | None:
+        try:
+            return step(*args)
+        except Exception as error:
+            self.internal(stage, error)
+            return None
 
     def unreadable(self, what: str) -> None:
         self._count(f"unreadable_{what}")

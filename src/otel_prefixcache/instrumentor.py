@@ -3,17 +3,19 @@
 import logging
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import wrapt
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
 from otel_prefixcache import naming
-from otel_prefixcache.hooks import lifetime
+from otel_prefixcache.hooks import lifetime, websocket
 from otel_prefixcache.hooks.client import ClientHooks
-from otel_prefixcache.hooks.sdks import SDKS, Sdk
+from otel_prefixcache.hooks.patches import Patches
+from otel_prefixcache.hooks.sdks import SDKS
 from otel_prefixcache.recorder import Recorder
 from otel_prefixcache.settings import Settings
 from otel_prefixcache.telemetry import metrics
@@ -25,7 +27,7 @@ class PrefixCacheInstrumentor(BaseInstrumentor):
     """`instrument()` takes `tracer_provider`, `meter_provider`, `clock`, and each setting."""
 
     _recorder: Recorder | None = None
-    _hooks: tuple[ClientHooks, ...] = ()
+    _patches: Patches | None = None
 
     def instrumentation_dependencies(self) -> Collection[str]:
         # Everything listed here would be required, and either SDK is enough.
@@ -42,34 +44,39 @@ class PrefixCacheInstrumentor(BaseInstrumentor):
             )
             naming.on_task_end = recorder.end_task
             lifetime.start_watching()
+            patches = self._patches = Patches()
             for sdk in SDKS:
-                wrapt.register_post_import_hook(partial(self._hook, sdk, recorder), sdk.package)
+                _on_import(sdk.package, patches, ClientHooks(sdk, recorder, patches).install)
+            for module in websocket.MODULES:
+                _on_import(module, patches, partial(websocket.install, recorder, patches))
         except Exception:
             # An error here would stop opentelemetry-instrument from loading other instrumentors.
             if settings.strict:
                 raise
             _log.exception("otel-prefixcache could not start, so model calls are not recorded.")
 
-    def _hook(self, sdk: Sdk, recorder: Recorder, module: Any) -> None:
-        if recorder is not self._recorder:
-            return  # uninstrumented before the SDK was imported
-        hooks = ClientHooks(sdk, recorder)
+    def _uninstrument(self, **kwargs: Any) -> None:
+        if self._patches:
+            self._patches.remove()
+        if recorder := self._recorder:
+            recorder.faults.guarded("export", recorder.end_waiting_calls)
+        self._patches, PrefixCacheInstrumentor._recorder, naming.on_task_end = None, None, None
+
+
+def _on_import(name: str, patches: Patches, install: Callable[[ModuleType], None]) -> None:
+    def hook(module: ModuleType) -> None:
         try:
-            hooks.install()
+            if patches.active:
+                install(module)
         except Exception as error:
             _log.warning(
-                "The internals of %s %s are not ones that otel-prefixcache knows (%r), so its "
-                "calls are not recorded. They work as usual. Upgrade otel-prefixcache.",
-                sdk.package,
-                getattr(module, "__version__", ""),
+                "The internals of %s are not ones that otel-prefixcache knows (%r), so its calls "
+                "are not recorded. They work as usual. Upgrade otel-prefixcache.",
+                f"{name} {getattr(module, '__version__', '')}".strip(),
                 error,
             )
-        self._hooks += (hooks,)
 
-    def _uninstrument(self, **kwargs: Any) -> None:
-        for hooks in self._hooks:
-            hooks.remove()
-        self._hooks, PrefixCacheInstrumentor._recorder, naming.on_task_end = (), None, None
+    wrapt.register_post_import_hook(hook, name)
 
 
 def _before_fork() -> None:

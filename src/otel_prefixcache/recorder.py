@@ -15,6 +15,7 @@ from otel_prefixcache import __version__, naming, observers
 from otel_prefixcache.analysis.causes import CAUSES
 from otel_prefixcache.analysis.fingerprint import Fingerprinter
 from otel_prefixcache.analysis.tracker import Tracker
+from otel_prefixcache.background import Background
 from otel_prefixcache.faults import Faults
 from otel_prefixcache.pricing import PriceBook
 from otel_prefixcache.prompt import Prompt, Route
@@ -48,6 +49,7 @@ class Call:
     resends = 0
     streamed = False
     batch = False
+    timed = True  # false when only the result was seen
     answered: float | None = None  # when the reply's headers came
     first_token: float | None = None
     reply = _NO_REPLY
@@ -91,8 +93,9 @@ class Recorder:
         self._reader = RequestReader(memory // 4)
         self._turned_unhealthy: list[Verdict] = []
         self._tracker = Tracker(
-            memory - memory // 4, self.settings.cache_rules, self._turned_unhealthy.append
+            memory * 9 // 16, self.settings.cache_rules, self._turned_unhealthy.append
         )
+        self.background: Background[Call] = Background(memory // 8)
         self.ledger = Ledger(self._prices, self._metrics, self.faults)
         self._metrics.before_collection = self.ledger.settle
 
@@ -120,7 +123,23 @@ class Recorder:
         return call
 
     def finish(self, call: Call) -> None:
-        """Call it once per call. The span ends even if a stage fails."""
+        """End a call or, for a background response, keep it open until its result is fetched."""
+        reply, ending = call.reply, [call]
+        if reply.background and reply.id:
+            if reply.pending:
+                call.error = None  # the response goes on, even if its stream broke
+                ending = self.background.hold(reply.id, call, len(call.body or b""))
+            else:
+                self.background.first_sight(reply.id)
+        for each in ending:
+            self._end(each)
+
+    def end_waiting_calls(self) -> None:
+        for call in self.background.give_up():
+            self._end(call)
+
+    def _end(self, call: Call) -> None:
+        """The span ends even if a stage fails."""
         ended, ended_ns = self.clock(), time.time_ns()
         try:
             turn, prompt = self._turn(call, ended)
@@ -186,7 +205,7 @@ class Recorder:
             provider=call.server.provider,
             model=model,
             started=self._epoch + call.started,
-            duration=None if call.batch else ended - call.started,
+            duration=ended - call.started if call.timed else None,
             ttft=None if call.first_token is None else call.first_token - call.started,
             streamed=call.streamed,
             batch=call.batch,

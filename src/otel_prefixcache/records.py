@@ -59,7 +59,8 @@ class Reply(Struct, frozen=True, gc=False):
     provider_reason: str | None = None  # the provider's own miss diagnostics
     provider_missed: int | None = None
     error: str | None = None  # an error's type, sent under HTTP 200
-    pending: bool = False  # a background response that has not finished
+    background: bool = False  # its result can be fetched later
+    pending: bool = False  # it has not finished
 
 
 class Excerpt(Struct, frozen=True, gc=False):

@@ -4,26 +4,28 @@ sent, and `_process_response` for the reply.
 The SDK's own call is never inside a `try` that guards ours.
 """
 
-from collections.abc import Callable
 from contextvars import ContextVar
 from copy import copy
-from functools import wraps
+from functools import partial
 from importlib import import_module
+from types import ModuleType
 from typing import Any, Final
 
 from opentelemetry import context
 
-from otel_prefixcache.hooks.lifetime import OpenCall
+from otel_prefixcache.hooks.lifetime import Listener, OpenCall
+from otel_prefixcache.hooks.patches import Method, Patches, Wrap, around
+from otel_prefixcache.hooks.results import BACKGROUND_URL, BATCH_URL, BatchResults, Retrieval
 from otel_prefixcache.hooks.sdks import Sdk
 from otel_prefixcache.hooks.taps import tap
 from otel_prefixcache.prompt import Route
 from otel_prefixcache.recorder import Recorder, Server
-from otel_prefixcache.wire import DIALECTS
+from otel_prefixcache.records import Api
+from otel_prefixcache.wire import DIALECTS, bedrock
 from otel_prefixcache.wire.chat import is_usage_chunk
 from otel_prefixcache.wire.dialect import text_of
 from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
 
-_Method = Callable[..., Any]
 _MOST_SERVERS: Final = 256
 
 
@@ -45,40 +47,30 @@ _running: Final[ContextVar[_Request | None]] = ContextVar("prefixcache_request",
 
 
 class ClientHooks:
-    def __init__(self, sdk: Sdk, recorder: Recorder) -> None:
+    def __init__(self, sdk: Sdk, recorder: Recorder, patches: Patches) -> None:
         self._sdk = sdk
         self._recorder = recorder
-        self._active = True
-        self._replaced: list[tuple[type, str, _Method, _Method]] = []
+        self._patches = patches
+        self._guarded = partial(recorder.faults.guarded, "hooks")
         self._servers: dict[int, tuple[Any, type, Server, str]] = {}
 
-    def install(self) -> None:
-        """Replaces every method or, if one is missing, none."""
-        base = import_module(f"{self._sdk.package}._base_client")
-        planned = [
-            (owner, name, vars(owner)[name], wrap)
-            for owner, name, wrap in (
-                (base.SyncAPIClient, "request", self._wrap_request),
-                (base.AsyncAPIClient, "request", self._wrap_async_request),
-                (base.BaseClient, "_build_request", self._wrap_build),
-                (base.SyncAPIClient, "_process_response", self._wrap_process),
-                (base.AsyncAPIClient, "_process_response", self._wrap_process),
-            )
+    def install(self, package: ModuleType) -> None:
+        base = import_module(f"{package.__name__}._base_client")
+        methods: list[tuple[type, str, Wrap]] = [
+            (base.SyncAPIClient, "request", self._wrap_request),
+            (base.AsyncAPIClient, "request", self._wrap_async_request),
+            (base.BaseClient, "_build_request", self._wrap_build),
+            (base.SyncAPIClient, "_process_response", self._wrap_process),
+            (base.AsyncAPIClient, "_process_response", self._wrap_process),
         ]
-        for owner, name, original, wrap in planned:
-            # Another instrumentor's wrapper may only work when bound as a method.
-            wrapper = wraps(original)(wrap(original.__get__))
-            setattr(owner, name, wrapper)
-            self._replaced.append((owner, name, original, wrapper))
+        if self._sdk.package == "anthropic" and hasattr(base.SyncAPIClient, "_attempt_request"):
+            methods += [
+                (base.SyncAPIClient, "_attempt_request", self._wrap_attempt),
+                (base.AsyncAPIClient, "_attempt_request", self._wrap_attempt),
+            ]
+        self._patches.replace(methods)
 
-    def remove(self) -> None:
-        """A wrapper that someone else has wrapped in turn stays, and does nothing."""
-        self._active = False
-        for owner, name, original, wrapper in self._replaced:
-            if vars(owner).get(name) is wrapper:
-                setattr(owner, name, original)
-
-    def _wrap_request(self, bind: _Method) -> _Method:
+    def _wrap_request(self, bind: Method) -> Method:
         def request(client: Any, *args: Any, **kwargs: Any) -> Any:
             running = self._begin(client, args, kwargs)
             if running is None:
@@ -93,7 +85,7 @@ class ClientHooks:
 
         return request
 
-    def _wrap_async_request(self, bind: _Method) -> _Method:
+    def _wrap_async_request(self, bind: Method) -> Method:
         async def request(client: Any, *args: Any, **kwargs: Any) -> Any:
             running = self._begin(client, args, kwargs)
             if running is None:
@@ -108,10 +100,10 @@ class ClientHooks:
 
         return request
 
-    def _wrap_build(self, bind: _Method) -> _Method:
+    def _wrap_build(self, bind: Method) -> Method:
         def build_request(client: Any, *args: Any, **kwargs: Any) -> Any:
             running = _running.get()
-            if running is None or running.client is not client or not self._active:
+            if running is None or running.client is not client or not self._patches.active:
                 return bind(client, type(client))(*args, **kwargs)
             if self._recorder.settings.request_usage and args:
                 args = (self._guarded(_asking_for_usage, running, args[0]) or args[0], *args[1:])
@@ -122,26 +114,55 @@ class ClientHooks:
 
         return build_request
 
-    def _wrap_process(self, bind: _Method) -> _Method:
+    def _wrap_process(self, bind: Method) -> Method:
         def process_response(client: Any, *args: Any, **kwargs: Any) -> Any:
             running = _running.get()
-            if running is not None and running.client is client and self._active:
-                self._guarded(self._listen, running, kwargs)
+            if running is not None and running.client is client and self._patches.active:
+                self._guarded(self._listen, running, kwargs.get("response"))
+            elif self._patches.active:
+                self._guarded(self._listen_for_results, client, kwargs)
             return bind(client, type(client))(*args, **kwargs)
 
         return process_response
 
-    def _guarded(self, step: _Method, *args: Any) -> Any:
-        try:
-            return step(*args)
-        except Exception as error:
-            self._recorder.faults.internal("hooks", error)
-            return None
+    def _wrap_attempt(self, bind: Method) -> Method:
+        """Middleware may send further billed requests, even after `request` has returned."""
+
+        def attempt_request(client: Any, *args: Any, **kwargs: Any) -> Any:
+            attempt = bind(client, type(client))
+            if not getattr(client, "_middleware", None):
+                return attempt(*args, **kwargs)
+
+            def before(options: Any) -> _Request | None:
+                first = _running.get()
+                if first is not None and first.client is client:
+                    if first.open_call.call.answered is None:
+                        return None
+                    if not first.open_call.tapped:
+                        first.open_call.end()
+                return self._begin(client, (None, options), kwargs)
+
+            return around(attempt, before, self._end_further_request)(*args, **kwargs)
+
+        return attempt_request
+
+    def _end_further_request(
+        self, running: _Request | None, result: Any, error: BaseException | None
+    ) -> None:
+        if running is None:
+            return
+        if error is None:
+            response = result[0]
+            running.open_call.call.error = (
+                None if response.is_success else f"{response.status_code}"
+            )
+            self._guarded(self._listen, running, response)
+        self._end(running, error)
 
     def _begin(self, client: Any, args: Any, kwargs: dict[str, Any]) -> _Request | None:
         try:
             options = args[1] if len(args) > 1 else kwargs["options"]
-            api = self._sdk.api_of(options) if self._active else None
+            api = self._sdk.api_of(options) if self._patches.active else None
             if api is None:
                 return None
             data = options.json_data
@@ -161,33 +182,44 @@ class ClientHooks:
         if known is None or known[1] is not type(client):
             if len(self._servers) >= _MOST_SERVERS:
                 self._servers.clear()
-            server = self._sdk.server_of(client)
             # Holding the URL keeps its id from being used again.
-            known = url, type(client), server, f"{server.address}:{server.port}{url.path}"
+            known = url, type(client), *self._sdk.server_of(client)
             self._servers[id(url)] = known
         return known[2], known[3]
 
-    def _listen(self, running: _Request, arguments: dict[str, Any]) -> None:
-        response, open_call = arguments["response"], running.open_call
-        if not response.is_success:
+    def _listen(self, running: _Request, response: Any) -> None:
+        open_call = running.open_call
+        call = open_call.call
+        if call.answered is not None or not response.is_success:
             return
-        call, dialect = open_call.call, DIALECTS[open_call.call.api]
         call.answered = self._recorder.clock()
         self._note_request(running, response.headers.get(self._sdk.workspace_header))
-        if call.streamed and "json" not in response.headers.get("content-type", ""):
-            open_call.reader = StreamReader(dialect, self._recorder.clock)
-            open_call.hidden_usage = (
-                UsageChunkFilter(is_usage_chunk) if running.hides_usage else None
-            )
+        open_call.reader = self._reader(call.api, response, call.streamed)
+        if running.hides_usage and isinstance(open_call.reader, StreamReader):
+            open_call.hidden_usage = UsageChunkFilter(is_usage_chunk)
+        open_call.tapped = tap(response, open_call)
+
+    def _listen_for_results(self, client: Any, arguments: dict[str, Any]) -> None:
+        url, response = arguments["options"].url, arguments["response"]
+        listener: Listener
+        if BATCH_URL.search(url) and response.is_success:
+            listener = BatchResults(self._recorder, self._server_of(client)[0], url)
+        elif BACKGROUND_URL.match(url) and response.is_success:
+            listener = Retrieval(self._recorder, self._server_of(client)[0])
+            listener.reader = self._reader("responses", response, arguments["stream"])
         else:
-            open_call.reader = BodyReader(dialect)
-        if not hasattr(response, "_content"):
-            tap(response, open_call)
-            open_call.tapped = True
-        elif open_call.hidden_usage:
-            response._content = open_call.feed(response.content) + open_call.flush()
-        else:
-            open_call.reader.feed(response.content)
+            return
+        if not tap(response, listener):
+            listener.end()
+
+    def _reader(self, api: Api, response: Any, streamed: bool) -> StreamReader | BodyReader:
+        content_type = response.headers.get("content-type", "") if streamed else "json"
+        if "json" in content_type:
+            return BodyReader(DIALECTS[api])
+        framed = content_type.startswith(bedrock.CONTENT_TYPE)
+        return (bedrock.FrameReader if framed else StreamReader)(
+            DIALECTS[api], self._recorder.clock
+        )
 
     def _note_request(self, running: _Request, workspace: str | None = None) -> None:
         call, request = running.open_call.call, running.sent

@@ -5,6 +5,7 @@ import atexit
 import gc
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from otel_prefixcache.recorder import Call, Recorder
@@ -13,26 +14,29 @@ from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFi
 _GC_WAIT_SECONDS: Final = 0.25
 _FLUSH_MILLISECONDS: Final = 5000
 
-_open: Final[dict["OpenCall", None]] = {}
+_open: Final[dict["Listener", None]] = {}
 _collecting = False
 _watching_exit = False
 
 
-class OpenCall:
-    """A call, and the listener to its reply. Its methods never raise outside tests."""
+class Listener:
+    """Takes a reply's bytes, and finishes once. Its methods never raise outside tests."""
 
     reader: StreamReader | BodyReader | None = None
     hidden_usage: UsageChunkFilter | None = None
-    tapped = False
 
-    def __init__(self, recorder: Recorder, call: Call) -> None:
+    def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self.call = call
-        _open[self] = None
         if not _watching_exit:
             _watch_exit(recorder)
+        _open[self] = None
+
+    @property
+    def ended(self) -> bool:
+        return self not in _open
 
     def feed(self, chunk: bytes) -> bytes:
+        """Returns the bytes to pass on."""
         try:
             reader = self.reader
             if reader is not None:
@@ -47,21 +51,42 @@ class OpenCall:
         return chunk
 
     def flush(self) -> bytes:
+        """Returns the bytes that `feed` held back."""
         return self.hidden_usage.flush() if self.hidden_usage else b""
 
     def end(self, error: BaseException | None = None) -> None:
         if _open.pop(self, True):
             return
-        if error is not None:
-            self.call.error = type(error).__qualname__
         if _collecting:
-            _run_aside(self._finish)
+            _run_aside(partial(self._finish_safely, error))
         else:
-            self._finish()
+            self._finish_safely(error)
 
-    def _finish(self) -> None:
+    def finish(self, error: BaseException | None) -> None:
+        raise NotImplementedError
+
+    def _finish_safely(self, error: BaseException | None) -> None:
+        try:
+            self.finish(error)
+        except Exception as fault:  # the application's own span processors run in there too
+            self.recorder.faults.internal("export", fault)
+        finally:
+            self.reader = None
+
+
+class OpenCall(Listener):
+    """A call whose reply has not ended."""
+
+    tapped = False
+
+    def __init__(self, recorder: Recorder, call: Call) -> None:
+        super().__init__(recorder)
+        self.call = call
+
+    def finish(self, error: BaseException | None) -> None:
         recorder, call, reader = self.recorder, self.call, self.reader
-        self.reader = None
+        if error is not None:
+            call.error = type(error).__qualname__
         try:
             if reader:
                 call.reply, call.first_token = reader.finish(), reader.first_token
@@ -69,13 +94,10 @@ class OpenCall:
                     recorder.faults.unreadable("reply")
                 if call.api == "chat" and reader.complete and not call.reply.usage:
                     recorder.faults.say_once("usage", _NO_USAGE)
-        except Exception as error:
-            recorder.faults.internal("reply", error)
+        except Exception as fault:
+            recorder.faults.internal("reply", fault)
         finally:
-            try:
-                recorder.finish(call)
-            except Exception as error:  # from the application's own span processors
-                recorder.faults.internal("export", error)
+            recorder.finish(call)
 
 
 _NO_USAGE: Final = (
@@ -107,9 +129,10 @@ def _note_collection(phase: str, _info: dict[str, int]) -> None:
     _collecting = phase == "start"
 
 
-def end_all() -> None:
-    for open_call in list(_open):
-        open_call.end()
+def end_all(recorder: Recorder) -> None:
+    for listener in list(_open):
+        listener.end()
+    recorder.faults.guarded("export", recorder.end_waiting_calls)
 
 
 def _watch_exit(recorder: Recorder) -> None:
@@ -118,7 +141,7 @@ def _watch_exit(recorder: Recorder) -> None:
     _watching_exit = True
     recorder.check_providers()
     atexit.unregister(end_all)
-    atexit.register(end_all)
+    atexit.register(end_all, recorder)
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process():
         from multiprocessing.util import Finalize
@@ -128,7 +151,7 @@ def _watch_exit(recorder: Recorder) -> None:
 
 
 def _flush(recorder: Recorder) -> None:
-    end_all()
+    end_all(recorder)
     for provider in recorder.providers():
         if hasattr(provider, "force_flush"):
             provider.force_flush(_FLUSH_MILLISECONDS)

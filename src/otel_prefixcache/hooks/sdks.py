@@ -9,7 +9,7 @@ from opentelemetry import trace
 from otel_prefixcache.recorder import Server
 from otel_prefixcache.records import Api
 from otel_prefixcache.telemetry.metrics import is_placeholder
-from otel_prefixcache.telemetry.names import OPERATION
+from otel_prefixcache.telemetry.names import OPERATION, SCOPE
 
 _HOST_PROVIDERS: Final = {
     "api.deepseek.com": "deepseek",
@@ -38,14 +38,16 @@ class Sdk(NamedTuple):
         api = self.paths.get(options.url.partition("?")[0])
         return api if api and options.method.lower() == "post" else None
 
-    def server_of(self, client: Any) -> Server:
+    def server_of(self, client: Any) -> tuple[Server, str]:
+        """The server that a client talks to, and the endpoint on it."""
         url = client.base_url
         provider = _HOST_PROVIDERS.get(url.host, self.package)
         for kind in type(client).__mro__:
             provider = next(
                 (p for k, p in _CLIENT_PROVIDERS.items() if k in kind.__name__), provider
             )
-        return Server(provider, url.host, url.port or (443 if url.scheme == "https" else 80))
+        port = url.port or (443 if url.scheme == "https" else 80)
+        return Server(provider, url.host, port), f"{url.host}:{port}{url.path}"
 
     def is_alone(self, client: Any) -> bool:
         """Whether no one else will put this call's usage on a span."""
@@ -57,8 +59,11 @@ class Sdk(NamedTuple):
                 if instance is not None and instance.is_instrumented_by_opentelemetry:
                     return False
         # A framework's own span for this very call.
-        described = getattr(trace.get_current_span(), "attributes", None)
-        return not described or described.get(OPERATION) not in _INFERENCE_OPERATIONS
+        parent: Any = trace.get_current_span()
+        described = getattr(parent, "attributes", None)
+        if not described or described.get(OPERATION) not in _INFERENCE_OPERATIONS:
+            return True
+        return bool(parent.instrumentation_scope and parent.instrumentation_scope.name == SCOPE)
 
 
 def _anthropic_traces(client: Any) -> bool:
@@ -68,28 +73,27 @@ def _anthropic_traces(client: Any) -> bool:
     return not (is_placeholder(tracer) and is_placeholder(trace.get_tracer_provider()))
 
 
-SDKS: Final = (
-    Sdk(
-        "anthropic",
-        {"/v1/messages": "messages"},
-        "anthropic-workspace-id",
-        (
-            ("opentelemetry.instrumentation.genai.anthropic", "AnthropicInstrumentor"),
-            ("opentelemetry.instrumentation.anthropic", "AnthropicInstrumentor"),
-            ("openinference.instrumentation.anthropic", "AnthropicInstrumentor"),
-        ),
-        _anthropic_traces,
+ANTHROPIC: Final = Sdk(
+    "anthropic",
+    {"/v1/messages": "messages"},
+    "anthropic-workspace-id",
+    (
+        ("opentelemetry.instrumentation.genai.anthropic", "AnthropicInstrumentor"),
+        ("opentelemetry.instrumentation.anthropic", "AnthropicInstrumentor"),
+        ("openinference.instrumentation.anthropic", "AnthropicInstrumentor"),
     ),
-    Sdk(
-        "openai",
-        {"/chat/completions": "chat", "/responses": "responses", "/responses/compact": "responses"},
-        "openai-organization",
-        (
-            ("opentelemetry.instrumentation.genai.openai", "OpenAIInstrumentor"),
-            ("opentelemetry.instrumentation.openai_v2", "OpenAIInstrumentor"),
-            ("opentelemetry.instrumentation.openai", "OpenAIInstrumentor"),
-            ("openinference.instrumentation.openai", "OpenAIInstrumentor"),
-        ),
-        lambda _client: False,
-    ),
+    _anthropic_traces,
 )
+OPENAI: Final = Sdk(
+    "openai",
+    {"/chat/completions": "chat", "/responses": "responses", "/responses/compact": "responses"},
+    "openai-organization",
+    (
+        ("opentelemetry.instrumentation.genai.openai", "OpenAIInstrumentor"),
+        ("opentelemetry.instrumentation.openai_v2", "OpenAIInstrumentor"),
+        ("opentelemetry.instrumentation.openai", "OpenAIInstrumentor"),
+        ("openinference.instrumentation.openai", "OpenAIInstrumentor"),
+    ),
+    lambda _client: False,
+)
+SDKS: Final = (ANTHROPIC, OPENAI)

@@ -4,27 +4,26 @@ Nothing here refers back to the response, so a dropped stream is freed as prompt
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import wrapt
 
-
-class Listener(Protocol):
-    def feed(self, chunk: bytes) -> bytes:
-        """Returns the bytes to pass on."""
-
-    def flush(self) -> bytes:
-        """Returns bytes that `feed` held back."""
-
-    def end(self, error: BaseException | None = None) -> None: ...
+from otel_prefixcache.hooks.lifetime import Listener
 
 
-def tap(response: Any, listener: Listener) -> None:
-    """The transport's stream shows how the body ends; compressed bytes are read once decoded."""
+def tap(response: Any, listener: Listener) -> bool:
+    """Returns whether the body is still to come. One that has been read is fed at once."""
+    if hasattr(response, "_content"):
+        passed = listener.feed(response.content)
+        if listener.hidden_usage:
+            response._content = passed + listener.flush()
+        return False
+    # The transport's stream shows how the body ends; compressed bytes are read once decoded.
     compressed = response.headers.get("content-encoding", "identity") != "identity"
     if compressed:
         response._decoder = _Decoder(response._get_content_decoder(), listener)
     response.stream = _Stream(response.stream, _EndOnly(listener) if compressed else listener)
+    return True
 
 
 class _EndOnly:

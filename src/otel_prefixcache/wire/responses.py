@@ -87,6 +87,7 @@ class _Response(Struct, gc=False):
     code: Any = None
     model: Any = None
     status: Any = None
+    background: Any = None
     output: list[_Item] | None = None
     usage: Json | None = None
     timings: Json | None = None
@@ -121,6 +122,7 @@ def _whole(response: _Response) -> Reply:
         provider_reason=label(diagnostics.get("reason") or diagnostics.get("type")),
         provider_missed=count(diagnostics.get("cache_missed_tokens")),
         error=error_type(response.error),
+        background=response.background is True,
         pending=pending,
     )
 

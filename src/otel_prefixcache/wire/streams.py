@@ -48,6 +48,10 @@ class StreamReader:
         if self._room < 0 or self._last_event in chunk:
             self._take_whole_events()
 
+    def feed_event(self, data: bytes) -> None:
+        """One event's JSON, from a transport that frames events itself."""
+        StreamReader.feed(self, b"data: %s\n\n" % data.replace(b"\n", b" ").replace(b"\r", b" "))
+
     def finish(self) -> Reply:
         rest = b"".join(self._chunks)
         self._chunks = []
