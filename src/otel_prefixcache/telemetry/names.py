@@ -56,6 +56,11 @@ COST_WASTED: Final = "prefixcache.cost.wasted_usd"
 BATCH: Final = "prefixcache.batch"
 TASK_RESULT: Final = "prefixcache.task.result"
 
+# Only in the files that `run --save` writes: the line that a miss is blamed on.
+SOURCE_KIND: Final = "prefixcache.source.kind"
+SOURCE_FILE: Final = "prefixcache.source.file"
+SOURCE_LINE: Final = "prefixcache.source.line"
+
 # Labels that only metrics carry.
 TOKEN_TYPE: Final = "prefixcache.token.type"  # cache_read, cache_creation, uncached, output
 TURN_BUCKET: Final = "prefixcache.turn.bucket"

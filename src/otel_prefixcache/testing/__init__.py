@@ -4,15 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .guard import PrefixGuard, assert_prefix_stable
     from .simulator import Failure, Reply, SimulatedProvider, ToolCall
 
-__all__ = ["Failure", "Reply", "SimulatedProvider", "ToolCall"]
+__all__ = [
+    "Failure",
+    "PrefixGuard",
+    "Reply",
+    "SimulatedProvider",
+    "ToolCall",
+    "assert_prefix_stable",
+]
 
 _MODULES = {
     "Failure": ".simulator",
+    "PrefixGuard": ".guard",
     "Reply": ".simulator",
     "SimulatedProvider": ".simulator",
     "ToolCall": ".simulator",
+    "assert_prefix_stable": ".guard",
 }
 
 

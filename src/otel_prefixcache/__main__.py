@@ -1,0 +1,3 @@
+from otel_prefixcache.cli import app
+
+app(prog_name="otel-prefixcache")

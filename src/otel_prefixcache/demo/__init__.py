@@ -1,0 +1,1 @@
+"""`otel-prefixcache demo`: example agents, the real SDKs and a simulated provider."""

@@ -1,0 +1,140 @@
+"""Misses grouped by cause, and within a cause by the place that they come from."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
+
+from msgspec import Struct
+
+from otel_prefixcache.analysis.causes import CAUSES
+from otel_prefixcache.records import Change, Excerpt, Layer, Miss
+from otel_prefixcache.report import text
+from otel_prefixcache.report.latency import Fit
+from otel_prefixcache.report.recording import Call, Source, grouped, known_sum
+
+_MAX_PLACES = 20
+_Missed = tuple[Call, Miss]
+
+
+class Place(Struct, kw_only=True):
+    """Misses that look alike, told by the first of them."""
+
+    misses: int = 1
+    missed_tokens: int = 0
+    session: str | None = None
+    turn: int | None = None
+    layer: Layer | None
+    change: Change | None
+    path: str | None
+    offset: int | None
+    excerpt: Excerpt | None
+    source: Source | None
+
+    @classmethod
+    def of(cls, miss: Miss, source: Source | None = None) -> "Place":
+        return cls(
+            layer=miss.layer,
+            change=miss.change,
+            path=miss.path,
+            offset=miss.offset,
+            excerpt=miss.excerpt,
+            source=source,
+        )
+
+    @property
+    def where(self) -> str:
+        offset = self.offset is not None and f"character {self.offset:,}"
+        return text.printable(text.joined([self.path, offset, self.change]))
+
+    @property
+    def blamed(self) -> tuple[str, str] | None:
+        """The file and line, and which of the two kinds of line it is."""
+        if not self.source:
+            return None
+        role = "makes the changing text" if self.source.kind == "text" else "makes the call"
+        return text.printable(f"{self.source.file}:{self.source.line}"), role
+
+
+class Finding(Struct, kw_only=True):
+    cause: str
+    misses: int
+    sessions: int
+    missed_tokens: int | None  # None when the prefix changed but no usage was reported
+    wasted_usd: float | None
+    lost_s: float | None  # the prefill time of the missed tokens, where TTFT could be fitted
+    advice: str
+    provider_reasons: dict[str, int]  # the provider's own diagnostics, and how often each came
+    provider_missed_tokens: int | None
+    places: list[Place]
+
+    @property
+    def size(self) -> str:
+        lost = self.missed_tokens
+        return text.joined(
+            [
+                f"{text.count(self.misses, 'turn')} in {text.count(self.sessions, 'session')}",
+                "no usage reported" if lost is None else f"{text.count(lost, 'token')} lost",
+                self.wasted_usd and text.dollars(self.wasted_usd),
+                self.lost_s and text.seconds(self.lost_s),
+            ]
+        )
+
+    @property
+    def provider_says(self) -> str:
+        reasons = [f"{name} ({text.count(n, 'turn')})" for name, n in self.provider_reasons.items()]
+        lost = self.provider_missed_tokens
+        return text.printable(text.joined([*reasons, lost and f"{text.count(lost, 'token')} lost"]))
+
+
+def advice_for(cause: str) -> str:
+    known = CAUSES.get(cause)
+    return known.advice if known else "This version of otel-prefixcache does not know this cause."
+
+
+def find(calls: Iterable[Call], fits: Mapping[str | None, Fit | None]) -> list[Finding]:
+    """One finding for each cause, ranked by tokens lost."""
+    missed = [(call, call.verdict.miss) for call in calls if call.verdict and call.verdict.miss]
+    missed.sort(key=lambda pair: pair[0].started)
+    findings = [
+        _finding(cause, group, fits)
+        for cause, group in grouped(missed, lambda pair: pair[1].cause).items()
+    ]
+    return sorted(findings, key=lambda f: (f.missed_tokens or 0, f.misses), reverse=True)
+
+
+def _finding(cause: str, group: list[_Missed], fits: Mapping[str | None, Fit | None]) -> Finding:
+    calls = [call for call, _ in group]
+    replies = [call.reply for call in calls]
+    places = [_place(alike) for alike in grouped(group, _likeness).values()]
+    places.sort(key=lambda place: (place.missed_tokens, place.misses), reverse=True)
+    return Finding(
+        cause=cause,
+        misses=len(calls),
+        sessions=len({call.verdict.session_id for call in calls if call.verdict}),
+        missed_tokens=sum(call.missed for call in calls) or None,
+        wasted_usd=known_sum(call.wasted_usd for call in calls),
+        lost_s=known_sum(
+            fit.prefill_s_per_token * call.missed for call in calls if (fit := fits.get(call.model))
+        ),
+        advice=advice_for(cause),
+        provider_reasons=dict(Counter(r.provider_reason for r in replies if r.provider_reason)),
+        provider_missed_tokens=sum(reply.provider_missed or 0 for reply in replies) or None,
+        places=places[:_MAX_PLACES],
+    )
+
+
+def _likeness(missed: _Missed) -> Hashable:
+    call, miss = missed
+    if call.source and call.source.kind == "text":
+        return call.source
+    # One bug in the history shows at a later message on every turn.
+    return re.sub(r"\d+", "", miss.path or ""), miss.change, call.source
+
+
+def _place(alike: list[_Missed]) -> Place:
+    call, miss = alike[0]
+    place = Place.of(miss, call.source)
+    place.misses, place.missed_tokens = len(alike), sum(each.missed for each, _ in alike)
+    if call.verdict:
+        place.session, place.turn = call.verdict.session_id, call.verdict.turn
+    return place

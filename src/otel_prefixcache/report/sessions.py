@@ -1,0 +1,132 @@
+"""Joins turns from every file and worker into sessions."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from operator import attrgetter
+
+from msgspec import Struct
+
+from otel_prefixcache.analysis.patterns import Curve
+from otel_prefixcache.analysis.rules import RuleBook
+from otel_prefixcache.records import Pattern
+from otel_prefixcache.report import text
+from otel_prefixcache.report.recording import Call, Point, Recording, known_sum
+
+BROKEN: tuple[Pattern, ...] = ("flat_zero", "steady_decline", "sawtooth")
+
+Curves = dict[str, list[Point]]
+
+
+class Session(Struct, gc=False):
+    id: str
+    pattern: Pattern
+    turns: int
+    hit_ratio: float | None  # of all input tokens, over the turns that reported their reads
+    input_tokens: int
+    cache_read_tokens: int
+    missed_tokens: int | None = None  # None where no prompts were compared, as in a plain log
+    cost_usd: float | None = None
+    wasted_usd: float | None = None
+    causes: tuple[str, ...] = ()  # the costliest first
+
+
+def join(recording: Recording) -> tuple[Curves, list[str]]:
+    """Each session's turns in order, and warnings about ids that were used twice."""
+    curves: Curves = {}
+    for call in sorted(recording.calls, key=attrgetter("started")):
+        if call.verdict:
+            curves.setdefault(call.verdict.session_id, []).append(Point.of(call))
+
+    reused = []
+    for name, points in recording.logged.items():
+        attempt = 1
+        for run in _runs(points):
+            unused = name
+            while unused in curves or (unused != name and unused in recording.logged):
+                attempt += 1
+                unused = f"{name} (run {attempt})"
+            curves[unused] = run
+        if attempt > 1:
+            reused.append(name)
+    if not reused:
+        return curves, []
+    return curves, [
+        f"turn numbers start again in {text.count(len(reused), 'session')} (first: {reused[0]}). "
+        "Each run is shown as its own session"
+    ]
+
+
+def _runs(points: list[Point]) -> Iterator[list[Point]]:
+    """Order by turn number. A second run under the same id must not be shuffled into the first."""
+    if _ascending(points):
+        yield points
+        return
+    first = min(point.number for point in points)
+    # Reversed or shuffled lines have one first turn; a retry repeats it back to back.
+    starts = [
+        i
+        for i, point in enumerate(points)
+        if point.number == first and (i == 0 or points[i - 1].number != first)
+    ]
+    for start, end in pairwise([0, *starts[1:], len(points)]):
+        yield sorted(points[start:end], key=attrgetter("number"))
+
+
+def describe(name: str, points: list[Point], rules: RuleBook) -> Session:
+    total = judged = read = 0
+    for point in points:
+        if point.input is not None:
+            total += point.input
+            if point.cache_read is not None:
+                judged += point.input
+                read += point.cache_read
+    ratio = min(1.0, read / judged) if judged else None
+    session = Session(name, _pattern(points, rules), len(points), ratio, total, read)
+    if points[0].call:
+        _add_verdicts(session, [point.call for point in points if point.call])
+    return session
+
+
+def _pattern(points: list[Point], rules: RuleBook) -> Pattern:
+    # One process that followed the whole session knows best, even if spans were sampled away.
+    last = points[-1].call
+    if last and last.verdict and _ascending(points):
+        return last.verdict.pattern
+    curve = Curve()
+    for point in points:
+        if point.input is None or point.cache_read is None:
+            continue
+        if (call := point.call) and call.verdict:
+            step = rules.rules(call.model, call.reply.model).step or 0
+            judged = (
+                call.verdict.outcome != "too_short"
+            )  # one worker's "cold" may follow another's turn
+            curve.add(point.input, point.cache_read, judged=judged, step=step)
+        else:
+            curve.add(point.input, point.cache_read)
+    return curve.pattern
+
+
+def _ascending(points: list[Point]) -> bool:
+    return len(points) == 1 or all(a.number < b.number for a, b in pairwise(points))
+
+
+def _add_verdicts(session: Session, calls: list[Call]) -> None:
+    lost: defaultdict[str, int] = defaultdict(int)
+    for call in calls:
+        if call.verdict and call.verdict.miss:
+            lost[call.verdict.miss.cause] += call.missed
+    session.causes = tuple(sorted(lost, key=lost.__getitem__, reverse=True))
+    if session.hit_ratio is not None:
+        session.missed_tokens = sum(lost.values())
+    session.cost_usd = known_sum(call.usd for call in calls)
+    session.wasted_usd = known_sum(call.wasted_usd for call in calls)
+
+
+def worst_first(session: Session) -> tuple[bool, int]:
+    broken = session.pattern in BROKEN
+    lost = session.missed_tokens
+    if lost is None:
+        lost = session.input_tokens - session.cache_read_tokens if broken else 0
+    return not (broken or session.causes), -lost

@@ -1,0 +1,150 @@
+"""A recording reduced to what every kind of report shows."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from otel_prefixcache.analysis.rules import RuleBook
+from otel_prefixcache.records import Usage
+from otel_prefixcache.report import money, notes, sessions
+from otel_prefixcache.report.findings import Finding, find
+from otel_prefixcache.report.latency import Fit, fit_ttft, percentiles
+from otel_prefixcache.report.notes import Note
+from otel_prefixcache.report.recording import Call, Point, Recording, grouped, known_sum
+from otel_prefixcache.report.sessions import BROKEN, Curves, Session
+from otel_prefixcache.settings import Settings
+
+
+class Totals(Struct, kw_only=True):
+    """For one model, or for everything. None means unknown, never zero."""
+
+    model: str | None = None
+    turns: int
+    failed_turns: int
+    batch_turns: int
+    input_tokens: int
+    cache_read_tokens: int
+    cache_creation_tokens: int | None
+    output_tokens: int | None
+    hit_ratio: float | None
+    missed_tokens: int | None
+    ttft_p50_s: float | None
+    ttft_p95_s: float | None
+    latency_p95_s: float | None
+    cost_usd: float | None
+    saved_usd: float | None  # against no cache at all; negative when writes are not read
+    wasted_usd: float | None
+    tasks_succeeded: int
+    tasks_failed: int
+    cost_per_success_usd: float | None  # failed tasks' spend included
+    ttft_fit: Fit | None = None
+    lost_s: float | None = None
+
+
+class Report(Struct, kw_only=True):
+    sessions: list[Session]  # the worst first
+    patterns: dict[str, int]
+    totals: Totals
+    models: list[Totals]
+    findings: list[Finding]
+    notes: list[Note]
+    warnings: list[str]
+    curves: Curves
+
+    @property
+    def has_misses(self) -> bool:
+        return bool(self.findings) or any(pattern in self.patterns for pattern in BROKEN)
+
+    def without_prompt_text(self) -> "Report":
+        findings = msgspec.convert(msgspec.to_builtins(self.findings), list[Finding])
+        for place in (place for finding in findings for place in finding.places):
+            place.excerpt = None
+            place.source = place.source and msgspec.structs.replace(place.source, code=None)
+        return msgspec.structs.replace(self, findings=findings)
+
+    def to_json(self) -> bytes:
+        fields = msgspec.structs.asdict(self)
+        del fields["curves"]
+        return msgspec.json.encode(fields)
+
+
+def summarise(recording: Recording, settings: Settings) -> Report:
+    calls = recording.calls
+    book = money.price(calls, settings)
+    curves, warnings = sessions.join(recording)
+    rules = RuleBook(settings.cache_rules)
+    described = [sessions.describe(name, points, rules) for name, points in curves.items()]
+    described.sort(key=sessions.worst_first)
+
+    logged = [point for points in recording.logged.values() for point in points]
+    tasks = money.task_spend(calls, recording.tasks)
+    by_model = grouped(calls, lambda call: call.model)
+    models = []
+    for model, own in by_model.items():
+        totals = _totals(own, [], [task for task in tasks if task.model == model])
+        totals.model, totals.ttft_fit = model, fit_ttft([Point.of(call) for call in own])
+        if totals.ttft_fit and totals.missed_tokens is not None:
+            totals.lost_s = totals.ttft_fit.prefill_s_per_token * totals.missed_tokens
+        models.append(totals)
+    models.sort(key=lambda totals: (totals.cost_usd or 0, totals.input_tokens), reverse=True)
+
+    overall = _totals(calls, logged, tasks)
+    overall.lost_s = known_sum(totals.lost_s for totals in models)
+    if logged:
+        overall.ttft_fit = fit_ttft(logged)
+    return Report(
+        sessions=described,
+        patterns=dict(Counter(session.pattern for session in described)),
+        totals=overall,
+        models=models,
+        findings=find(calls, {totals.model: totals.ttft_fit for totals in models}),
+        notes=notes.write(calls, described, curves, book),
+        warnings=[*recording.warnings, *warnings],
+        curves=curves,
+    )
+
+
+def _totals(calls: list[Call], logged: list[Point], tasks: Sequence[money.TaskSpend]) -> Totals:
+    usages = [call.reply.usage for call in calls if call.reply.usage]
+    counted: list[Point | Usage] = [*usages, *logged]
+    judged = sum([each.input or 0 for each in counted if each.cache_read is not None])
+    read = sum([each.cache_read or 0 for each in counted])
+    timed: list[Call | Point] = [*calls, *logged]
+    ttft_p50, ttft_p95 = percentiles((each.ttft for each in timed), 0.5, 0.95)
+    compared = [call.missed for call in calls if call.verdict and call.reply.usage]
+    priced = [call for call in calls if call.usd is not None]
+    succeeded = sum(task.succeeded for task in tasks)
+    task_usd = known_sum(task.usd for task in tasks)
+    all_priced = all(task.usd is not None for task in tasks)
+    return Totals(
+        turns=len(timed),
+        failed_turns=sum(bool(call.error) for call in calls),
+        batch_turns=sum(call.batch for call in calls),
+        input_tokens=sum([each.input or 0 for each in counted]),
+        cache_read_tokens=read,
+        cache_creation_tokens=_whole(known_sum(usage.cache_creation for usage in usages)),
+        output_tokens=_whole(known_sum(usage.output for usage in usages)),
+        hit_ratio=min(1.0, read / judged) if judged else None,
+        missed_tokens=sum(compared) if compared else None,
+        ttft_p50_s=ttft_p50,
+        ttft_p95_s=ttft_p95,
+        latency_p95_s=percentiles((call.duration for call in calls), 0.95)[0],
+        cost_usd=known_sum(call.usd for call in calls),
+        saved_usd=(
+            known_sum(call.saved_usd for call in priced)
+            if all(call.saved_usd is not None for call in priced)
+            else None
+        ),
+        wasted_usd=known_sum(call.wasted_usd for call in calls if call.verdict),
+        tasks_succeeded=succeeded,
+        tasks_failed=sum(task.failed for task in tasks),
+        cost_per_success_usd=(
+            task_usd / succeeded if task_usd is not None and succeeded and all_priced else None
+        ),
+    )
+
+
+def _whole(number: float | None) -> int | None:
+    return None if number is None else round(number)

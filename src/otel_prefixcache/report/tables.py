@@ -1,0 +1,70 @@
+"""The tables and sentences that the terminal and the page have in common."""
+
+from collections.abc import Callable
+
+from otel_prefixcache.report import text
+from otel_prefixcache.report.summary import Report, Totals
+
+_Columns = dict[str, Callable[[Totals], str]]
+_SPEND: _Columns = {
+    "Turns": lambda t: text.tokens(t.turns),
+    "Hit ratio": lambda t: text.percent(t.hit_ratio),
+    "p95 TTFT": lambda t: text.seconds(t.ttft_p95_s),
+    "Cost": lambda t: text.dollars(t.cost_usd),
+    "Saved": lambda t: text.dollars(t.saved_usd),
+    "Wasted": lambda t: text.dollars(t.wasted_usd),
+}
+_TASKS: _Columns = {
+    "Succeeded": lambda t: text.tokens(t.tasks_succeeded),
+    "Failed": lambda t: text.tokens(t.tasks_failed),
+    "Cost per success": lambda t: text.dollars(t.cost_per_success_usd),
+    "p95 latency": lambda t: text.seconds(t.latency_p95_s),
+}
+
+
+def headline(report: Report) -> str:
+    totals = report.totals
+    return text.joined(
+        [
+            report.sessions and text.count(len(report.sessions), "session"),
+            text.count(totals.turns, "turn"),
+            totals.batch_turns and f"{totals.batch_turns:,} from batches",
+            totals.failed_turns and f"{totals.failed_turns:,} failed",
+            totals.hit_ratio is not None
+            and f"{text.percent(totals.hit_ratio)} of {text.tokens(totals.input_tokens)} "
+            "input tokens read from the cache",
+        ]
+    )
+
+
+def pattern_counts(report: Report) -> str:
+    return text.joined(f"{number:,} {pattern}" for pattern, number in report.patterns.items())
+
+
+def by_model(report: Report) -> list[tuple[str, list[list[str]]]]:
+    """Titled tables, each with its header as the first row."""
+    models = [totals for totals in report.models if totals.model or totals.input_tokens]
+    with_tasks = [totals for totals in models if totals.tasks_succeeded or totals.tasks_failed]
+    return [
+        (title, [[title, *columns], *_rows(rows, report.totals, columns)])
+        for title, columns, rows in (("Model", _SPEND, models), ("Tasks", _TASKS, with_tasks))
+        if rows
+    ]
+
+
+def _rows(models: list[Totals], overall: Totals, columns: _Columns) -> list[list[str]]:
+    named = [(text.printable(totals.model or "unknown"), totals) for totals in models]
+    if len(named) > 1:
+        named.append(("all", overall))
+    return [[name, *(cell(totals) for cell in columns.values())] for name, totals in named]
+
+
+def notes(report: Report) -> list[str]:
+    return [text.printable(note.text) for note in report.notes] + [
+        f"TTFT{f' of {text.printable(totals.model)}' if totals.model else ''} is about "
+        f"{text.seconds(fit.queueing_s)} of queueing plus "
+        f"{fit.prefill_s_per_token * 1e6:,.0f} ms of prefill per 1,000 uncached tokens."
+        + (f" Misses cost {text.seconds(totals.lost_s)} of waiting." if totals.lost_s else "")
+        for totals in (report.totals, *report.models)
+        if (fit := totals.ttft_fit)
+    ]

@@ -1,0 +1,165 @@
+"""The report for a terminal. Users' text goes in as `Text`, so it is never read as markup."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import fmean
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from otel_prefixcache.report import tables, text
+from otel_prefixcache.report.findings import Finding, Place, advice_for
+from otel_prefixcache.report.summary import Report
+
+_MAX_SESSIONS = 20
+_MAX_PLACES = 3
+_SPARK_WIDTH = 12
+_INDENT, _LABEL = 3, 9
+_COLOURS = {
+    "healthy": "green",
+    "flat_zero": "red",
+    "steady_decline": "yellow",
+    "sawtooth": "yellow",
+    "undetermined": "dim",
+}
+
+
+def show(report: Report, console: Console) -> None:
+    console.print(Text(tables.headline(report), "bold"))
+    if report.sessions:
+        console.print()
+        console.print(_sessions(report, console))
+    if report.findings:
+        _heading(console, "Findings, by tokens lost")
+        for rank, finding in enumerate(report.findings, 1):
+            _finding(console, rank, finding)
+    elif report.totals.missed_tokens == 0:
+        console.print("\nNo misses: every reusable prefix was read from the cache.")
+    if notes := tables.notes(report):
+        _heading(console, "Notes")
+        _fields(console, [("*", Text(sentence)) for sentence in notes], 0, 2)
+    for title, rows in tables.by_model(report):
+        console.print()
+        table = _table(title, *rows[0][1:])
+        for row in rows[1:]:
+            table.add_row(*map(Text, row))
+        console.print(table)
+
+
+def _heading(console: Console, title: str) -> None:
+    console.print(Text(f"\n{title}", "bold"))
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column(first, overflow="fold")
+    for header in others:
+        table.add_column(header, justify="right", no_wrap=True)
+    return table
+
+
+def _sessions(report: Report, console: Console) -> Table:
+    levels = "_.-=+*%#" if console.options.ascii_only else "▁▂▃▄▅▆▇█"
+    table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
+    table.add_column("Session", overflow="fold")
+    for header in ("Pattern", "Turns", "Hit ratio", "", "TTFT", "last"):
+        right = header in ("Turns", "", "last")
+        table.add_column(header, no_wrap=True, justify="right" if right else "left")
+    shown = report.sessions[:_MAX_SESSIONS]
+    curves = [report.curves[session.id] for session in shown]
+    waits = [_squeeze([point.ttft for point in points]) for points in curves]
+    # One scale for every row, or a healthy session's jitter would look like a climb.
+    slowest = max((wait for row in waits for wait in row if wait), default=1)
+    for session, points, wait in zip(shown, curves, waits, strict=True):
+        colour = _COLOURS[session.pattern]
+        table.add_row(
+            Text(text.printable(session.id)[:200]),
+            Text(session.pattern, colour),
+            text.tokens(session.turns),
+            Text(_spark(_squeeze([point.hit_ratio for point in points]), 1, levels), colour),
+            text.percent(session.hit_ratio),
+            Text(_spark(wait, slowest, levels), "cyan"),
+            text.seconds(points[-1].ttft),
+        )
+    if hidden := len(report.sessions) - len(shown):
+        table.caption_justify = "left"
+        table.caption = f"and {hidden:,} more. In all: {tables.pattern_counts(report)}."
+    return table
+
+
+def _squeeze(values: Sequence[float | None]) -> list[float | None]:
+    cells = min(len(values), _SPARK_WIDTH)
+    edges = (cell * len(values) // cells for cell in range(cells + 1))
+    known = ([v for v in values[start:end] if v is not None] for start, end in pairwise(edges))
+    return [fmean(cell) if cell else None for cell in known]
+
+
+def _spark(values: list[float | None], top: float, levels: str) -> str:
+    return "".join(" " if v is None else levels[round(v / top * (len(levels) - 1))] for v in values)
+
+
+def _finding(console: Console, rank: int, finding: Finding) -> None:
+    title = Text.assemble(f"\n{rank}. ", (text.printable(finding.cause), "bold red"))
+    console.print(title.append(f": {finding.size}"))
+    rows: list[tuple[str, Text]] = []
+    for place in finding.places[:_MAX_PLACES]:
+        rows += _place(place, console.width, counted=len(finding.places) > 1)
+    if others := finding.misses - sum(place.misses for place in finding.places[:_MAX_PLACES]):
+        rows.append(("also", Text(f"{text.count(others, 'turn')} elsewhere")))
+    if finding.provider_says:
+        rows.append(("provider", Text(finding.provider_says)))
+    rows.append(("fix", Text(finding.advice)))
+    _fields(console, rows)
+
+
+def show_break(console: Console, cause: str, place: Place) -> None:
+    """One break on its own, for `diff` and for a failing test."""
+    rows = [
+        ("cause", Text(cause, "bold red")),
+        *_place(place, console.width),
+        ("fix", Text(advice_for(cause))),
+    ]
+    _fields(console, rows)
+
+
+def _place(place: Place, width: int, counted: bool = False) -> list[tuple[str, Text]]:
+    rows = []
+    if place.where:
+        turns = f" ({text.count(place.misses, 'turn')})" if counted else ""
+        rows.append(("where", Text(place.where + turns)))
+    if place.excerpt:
+        room = max(20, width - _INDENT - _LABEL)
+        sides = text.sides(place.excerpt)
+        start = sides[0][1]
+        lead_room = max(room // 2, room - 1 - max(cell_len(side[2] + side[3]) for side in sides))
+        while cell_len(start) > lead_room:
+            start = "..." + start[4:]
+        lead = Text(start, "dim")
+        for (label, _, changed, end), colour in zip(sides, ("red", "green"), strict=True):
+            line = Text.assemble(lead, (changed, f"bold {colour}"), (end, "dim"))
+            if line.cell_len > room:
+                line.truncate(room - 3)
+                line.append("...", "dim")
+            rows.append((label, line))
+        # Colour is lost in pipes and logs, so the spot is marked as well.
+        rows.append(("", Text(" " * lead.cell_len + "^")))
+    if place.source and place.blamed:
+        location, role = place.blamed
+        rows.append(("source", Text.assemble((location, "bold cyan"), f" {role}")))
+        if place.source.code:
+            rows.append(("", Text(text.printable(place.source.code[:160]), "dim")))
+    return rows
+
+
+def _fields(
+    console: Console, rows: Sequence[tuple[str, Text]], indent: int = _INDENT, width: int = _LABEL
+) -> None:
+    """Labelled values with a hanging indent. A table would pad every line with spaces."""
+    for label, value in rows:
+        for line in value.wrap(console, max(20, console.width - indent - width)):
+            whole = Text.assemble(" " * indent, (label.ljust(width), "dim"), line)
+            whole.rstrip()
+            console.print(whole, soft_wrap=True)
+            label = ""

@@ -1,0 +1,1 @@
+"""`otel-prefixcache run`: instruments a program and gathers its turns with no collector."""
