@@ -1,0 +1,84 @@
+"""The rows of the table."""
+
+from typing import NamedTuple
+
+APIS = ("messages", "chat", "responses")
+
+
+class Shape(NamedTuple):
+    """A conversation. Sizes are in characters, and an exchange is a reply and its answer."""
+
+    tools: int
+    system: int
+    exchanges: int  # that a conversation has when it is first seen
+    turns: int  # timed before another conversation takes its place
+    reply: int
+    answer: int
+    calls_tools: bool = True
+    image: int = 0
+
+
+SHAPES = {
+    "2KB": Shape(0, 700, 0, 4, reply=200, answer=60, calls_tools=False),
+    "400KB": Shape(20, 12_000, 36, 7, reply=900, answer=8_100),
+    "4MB": Shape(20, 12_000, 385, 30, reply=900, answer=8_700),
+    "tiny": Shape(0, 2_000, 985, 30, reply=16, answer=16, calls_tools=False),
+    "image": Shape(20, 12_000, 2, 10, reply=900, answer=2_000, image=3_000_000),
+}
+CAUSES = {"timestamp": "system_changed", "window": "history_trimmed"}
+
+
+class Cell(NamedTuple):
+    api: str
+    size: str
+    calls: int  # timed pairs per contender; fewer where a call is slow
+    streamed: bool = False
+    asynchronous: bool = False
+    fault: str | None = None  # what makes every turn miss
+    sessions: int = 1
+
+    @property
+    def shape(self):
+        return SHAPES[self.size]
+
+    @property
+    def name(self):
+        parts = (
+            self.api,
+            self.size,
+            self.streamed and "stream",
+            self.asynchronous and "async",
+            self.fault,
+            self.sessions > 1 and f"{self.sessions}sessions",
+        )
+        return "-".join(filter(None, parts))
+
+    @property
+    def plain_name(self):
+        """The same cell with one healthy session."""
+        return self._replace(fault=None, sessions=1).name
+
+
+def _cells_of(api):
+    """Cells that are compared with each other are neighbours, so they run close in time."""
+    return (
+        Cell(api, "2KB", 200, asynchronous=True),
+        Cell(api, "2KB", 200, fault="timestamp"),
+        Cell(api, "2KB", 200),
+        Cell(api, "2KB", 200, sessions=1000),
+        Cell(api, "2KB", 40, streamed=True),
+        Cell(api, "400KB", 80, asynchronous=True),
+        Cell(api, "400KB", 60, fault="window"),
+        Cell(api, "400KB", 60, fault="timestamp"),
+        Cell(api, "400KB", 100),
+        Cell(api, "400KB", 80, sessions=1000),
+        Cell(api, "400KB", 60, streamed=True),
+        Cell(api, "400KB", 60, streamed=True, asynchronous=True),
+        Cell(api, "4MB", 30),
+        Cell(api, "4MB", 20, fault="timestamp"),
+        Cell(api, "tiny", 20),
+        Cell(api, "image", 30),
+    )
+
+
+CELLS = {cell.name: cell for api in APIS for cell in _cells_of(api)}

@@ -1,0 +1,114 @@
+"""Starts the contenders' processes, and gives them turns."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib.metadata import version
+from statistics import median
+
+from benchmarks.overhead.contenders import CONTENDERS, OURS, SDKS
+from benchmarks.overhead.results import Measured, Startup
+from tests.support.programs import ROOT, child_env, run
+from tests.support.venvs import cached_venv
+
+# Every virtualenv gets this one's versions of what a call runs through.
+_SHARED = (*SDKS, "opentelemetry-sdk", "httpx2", "pydantic", "jiter", "wrapt")
+_PAIRS_PER_TURN = 10
+_STARTS = 3
+
+
+@cache
+def python_of(name):
+    packages = CONTENDERS[name].packages
+    if not packages:
+        return sys.executable
+    pins = (f"{package}=={version(package)}" for package in _SHARED)
+    return str(cached_venv(f"overhead-{name}", *packages, *pins) / "python")
+
+
+def versions_of(name):
+    packages = CONTENDERS[name].packages or (*SDKS, "opentelemetry-sdk")
+    script = "import sys, importlib.metadata as m; print(*map(m.version, sys.argv[1:]))"
+    found = run(python_of(name), "-c", script, *packages).stdout.split()
+    return dict(zip(packages, found, strict=True))
+
+
+def process_of(module, name, *arguments):
+    """The keywords for `subprocess` that run one of this package's modules as a contender."""
+    env = child_env(PYTHONHASHSEED="0", **dict(CONTENDERS[name].environment))
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # or start-up would time the compiler
+    command = [python_of(name), "-m", f"{__package__}.{module}", name, *map(str, arguments)]
+    return {"args": command, "env": env, "cwd": ROOT, "text": True}
+
+
+class Worker:
+    def __init__(self, name, process):
+        self._name, self._process = name, process
+
+    def ask(self, message):
+        print(json.dumps(message), file=self._process.stdin, flush=True)
+        return self.answer()
+
+    def answer(self):
+        line = self._process.stdout.readline()
+        if not line:
+            raise RuntimeError(f"The worker for {self._name} stopped; its error is above.")
+        return json.loads(line)
+
+
+@contextmanager
+def started(names):
+    """A worker for each contender, by name."""
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(python_of, names))
+    with ExitStack() as stack:
+        workers = {}
+        for name in names:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            process = stack.enter_context(subprocess.Popen(**process_of("worker", name), **pipes))
+            workers[name] = Worker(name, process)
+        for worker in workers.values():
+            worker.answer()
+        yield workers
+
+
+def measure_cell(workers, cell, calls):
+    """Each contender's measurements. Only one runs at a time, and they take turns to go first."""
+    results = {name: Measured() for name in workers if cell.api in CONTENDERS[name].apis}
+    order = list(results)
+    for name in order:
+        workers[name].ask([cell.name, calls])
+    step = min(_PAIRS_PER_TURN, max(2, calls // 10 * 2))
+    for done in range(0, calls, step):
+        for name in order:
+            results[name].add(**workers[name].ask(min(step, calls - done)))
+        order = order[1:] + order[:1]
+    for name in order:
+        workers[name].ask(0)
+    return results
+
+
+def start_once(name, used):
+    process = process_of("startup", name, used)
+    return json.loads(subprocess.run(**process, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def measure_startup(names):
+    """Call it after the workers have run, and so compiled everything."""
+    names = [name for name in names if CONTENDERS[name].instrumentors]
+    seconds = {name: [] for name in names}
+    for _ in range(_STARTS):
+        for name in names:
+            seconds[name].append(start_once(name, "both")["seconds"])
+    results = {}
+    for name in names:
+        starts = [start_once(name, sdk) for sdk in SDKS * (2 if name == OURS else 1)]
+        results[name] = Startup(
+            median(seconds[name]),
+            median(start["seconds"] for start in starts),
+            sorted({sdk for start in starts for sdk in start["unwanted"]}),
+        )
+    return results

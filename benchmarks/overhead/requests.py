@@ -1,0 +1,114 @@
+"""A turn as each API's arguments, with a cache marker that moves to the newest message."""
+
+import json
+
+MODELS = {"messages": "claude-sonnet-5-5", "chat": "gpt-5.6", "responses": "gpt-5.6"}
+CALLED_TOOL = "tool_0"
+_ANTHROPIC_MARKER = {"cache_control": {"type": "ephemeral"}}
+_OPENAI_MARKER = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+
+
+def arguments_of(turn):
+    api = turn.cell.api
+    arguments = {"messages": _messages, "chat": _chat, "responses": _responses}[api](turn)
+    if not arguments["tools"]:
+        del arguments["tools"]
+    if turn.cell.streamed:
+        arguments["stream"] = True
+    return {"model": MODELS[api]} | arguments
+
+
+def anthropic_content(exchange):
+    content = [_text(exchange.reply)]
+    if exchange.call_id:
+        call = {"id": exchange.call_id, "name": CALLED_TOOL, "input": exchange.arguments}
+        content.append({"type": "tool_use"} | call)
+    return content
+
+
+def chat_message(exchange):
+    message = {"role": "assistant", "content": exchange.reply}
+    if exchange.call_id:
+        call = {"id": exchange.call_id, "type": "function", "function": _function(exchange)}
+        message["tool_calls"] = [call]
+    return message
+
+
+def response_items(exchange):
+    part = _text(exchange.reply, "output_text") | {"annotations": []}
+    items = [{"type": "message", "role": "assistant", "content": [part]}]
+    if exchange.call_id:
+        items.append({"type": "function_call", "call_id": exchange.call_id} | _function(exchange))
+    return items
+
+
+def _text(text, kind="text"):
+    return {"type": kind, "text": text}
+
+
+def _function(exchange):
+    return {"name": CALLED_TOOL, "arguments": json.dumps(exchange.arguments)}
+
+
+def _messages(turn):
+    newest = [_text(turn.opener)]
+    if turn.image:
+        source = {"type": "base64", "media_type": "image/png", "data": turn.image}
+        newest.insert(0, {"type": "image", "source": source})
+    messages = [{"role": "user", "content": newest}]
+    for exchange in turn.history:
+        result = {"type": "tool_result", "tool_use_id": exchange.call_id}
+        newest = [
+            result | {"content": exchange.answer} if exchange.call_id else _text(exchange.answer)
+        ]
+        messages.append({"role": "assistant", "content": anthropic_content(exchange)})
+        messages.append({"role": "user", "content": newest})
+    newest[-1] |= _ANTHROPIC_MARKER
+    return {
+        "max_tokens": 4096,
+        "system": [_text(turn.system) | _ANTHROPIC_MARKER],
+        "tools": [{"name": n, "description": d, "input_schema": s} for n, d, s in turn.tools],
+        "messages": messages,
+    }
+
+
+def _chat(turn):
+    newest = [_text(turn.opener)]
+    if turn.image:
+        url = f"data:image/png;base64,{turn.image}"
+        newest.insert(0, {"type": "image_url", "image_url": {"url": url}})
+    messages = [{"role": "system", "content": turn.system}, {"role": "user", "content": newest}]
+    for exchange in turn.history:
+        newest = [_text(exchange.answer)]
+        result = {"role": "tool", "tool_call_id": exchange.call_id}
+        messages.append(chat_message(exchange))
+        messages.append((result if exchange.call_id else {"role": "user"}) | {"content": newest})
+    newest[-1] |= _OPENAI_MARKER
+    functions = [{"name": n, "description": d, "parameters": s} for n, d, s in turn.tools]
+    return {
+        "tools": [{"type": "function", "function": function} for function in functions],
+        "messages": messages,
+    } | ({"stream_options": {"include_usage": True}} if turn.cell.streamed else {})
+
+
+def _responses(turn):
+    newest = [_text(turn.opener, "input_text")]
+    if turn.image:
+        url = f"data:image/png;base64,{turn.image}"
+        newest.insert(0, {"type": "input_image", "image_url": url, "detail": "auto"})
+    items = [{"role": "user", "content": newest}]
+    for exchange in turn.history:
+        newest = [_text(exchange.answer, "input_text")]
+        result = {"type": "function_call_output", "call_id": exchange.call_id, "output": newest}
+        items += response_items(exchange)
+        items.append(result if exchange.call_id else {"role": "user", "content": newest})
+    newest[-1] |= _OPENAI_MARKER
+    return {
+        "instructions": turn.system,
+        "tools": [
+            {"type": "function", "name": n, "description": d, "parameters": s, "strict": False}
+            for n, d, s in turn.tools
+        ],
+        "input": items,
+        "store": False,
+    }

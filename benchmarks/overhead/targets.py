@@ -1,0 +1,105 @@
+"""The speed targets, each judged by its worst cell."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchmarks.overhead.cells import CELLS
+from benchmarks.overhead.contenders import CONTENDERS, OURS
+from benchmarks.overhead.results import fastest_peer, ratio
+
+_STARTUP_LIMIT = 0.040
+
+
+class Target(NamedTuple):
+    title: str
+    applies: Callable
+    figure: Callable  # of a cell and all rows; None if what it needs was not run
+    limit: float
+    form: str
+
+
+def _to_peer(cell, rows):
+    peer = fastest_peer(rows[cell.name])
+    return None if peer is None else ratio(rows[cell.name][OURS].typical(), peer)
+
+
+def _to_sdk(cell, rows):
+    ours = rows[cell.name][OURS]
+    return ratio(ours.typical(), ours.typical("bare"))
+
+
+def _to_plain(cell, rows):
+    plain = rows.get(cell.plain_name)
+    return plain and ratio(rows[cell.name][OURS].typical(), plain[OURS].typical())
+
+
+def _before_send(cell, rows):
+    return rows[cell.name][OURS].typical("before_send") * 1000
+
+
+def _healthy(sizes, streamed):
+    return lambda c: c.size in sizes and c.streamed == streamed and c.name == c.plain_name
+
+
+_TIMES = "{:.2f}x"
+TARGETS = (
+    Target(
+        "Streamed 400 KB, to the fastest peer", _healthy(["400KB"], True), _to_peer, 0.5, _TIMES
+    ),
+    Target(
+        "Not streamed, 2 KB and 400 KB, to the fastest peer",
+        _healthy(["2KB", "400KB"], False),
+        _to_peer,
+        1.0,
+        _TIMES,
+    ),
+    Target("4 MB, share of the SDK's own time", _healthy(["4MB"], False), _to_sdk, 0.03, "{:.1%}"),
+    Target("A miss, to a healthy turn", lambda c: c.fault, _to_plain, 2.0, _TIMES),
+    Target("1,000 live sessions, to one", lambda c: c.sessions > 1, _to_plain, 1.2, _TIMES),
+    Target("Added before the request is sent", lambda c: True, _before_send, 0.1, "{:.3f} ms"),
+)
+
+
+def verdicts(rows, startups):
+    """A line for each target."""
+    for target in TARGETS:
+        yield f"{target.title}, at most {target.form.format(target.limit)}: {_judge(target, rows)}"
+    ours = startups.get(OURS)
+    time = imports = "not measured"
+    if ours:
+        worst = max(ours.after_sdks, ours.before_sdks)
+        time = f"{_met(worst <= _STARTUP_LIMIT)} ({worst * 1000:.0f} ms)"
+        imports = _met(not ours.unwanted)
+    yield f"Start-up, at most {_STARTUP_LIMIT * 1000:.0f} ms: {time}"
+    yield f"An SDK that the program never imports is not imported: {imports}"
+
+
+def _met(met):
+    return "**met**" if met else "**not met**"
+
+
+def _judge(target, rows):
+    wanted = [cell for cell in CELLS.values() if target.applies(cell)]
+    ran = [cell for cell in wanted if OURS in rows.get(cell.name, ())]
+    figures = {c.name: f for c in ran if (f := target.figure(c, rows)) is not None}
+    if not figures:
+        return "not measured"
+    worst = max(figures, key=figures.get)
+    over = sum(figure > target.limit for figure in figures.values())
+    broken = [name for name in figures if rows[name][OURS].problems]
+    notes = [
+        f"worst {target.form.format(figures[worst])} in {worst}",
+        f"{over} of {len(figures)} cells over",
+    ]
+    if broken:
+        notes.append(f"checks failed in {', '.join(broken)}")
+    if len(figures) < len(wanted):
+        notes.append(f"{len(wanted) - len(figures)} not run")
+    absent = any(
+        cell.api in contender.apis and name not in rows[cell.name]
+        for cell in ran
+        for name, contender in CONTENDERS.items()
+    )
+    if absent and target.figure is _to_peer:
+        notes.append("not all peers were run")
+    return f"{_met(not over and not broken)} ({'; '.join(notes)})"

@@ -1,0 +1,164 @@
+"""One contender's process. It answers each JSON line of its input with one of its own."""
+
+import asyncio
+import json
+import logging
+import os
+import sys
+import traceback
+from collections import Counter
+from contextlib import nullcontext
+
+from opentelemetry import metrics, trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
+
+from benchmarks.overhead import checks
+from benchmarks.overhead.caller import Caller, Provider
+from benchmarks.overhead.cells import CELLS, Cell
+from benchmarks.overhead.contenders import CONTENDERS, OURS
+from benchmarks.overhead.conversations import turns_of
+from benchmarks.overhead.replies import chunks_of
+from benchmarks.overhead.requests import arguments_of
+from benchmarks.overhead.switch import Switch
+
+_WARM_UP_PAIRS = 4
+
+
+class _NullExporter(SpanExporter):
+    """Sends nothing. It holds a call's spans until they have been checked."""
+
+    def __init__(self):
+        self._spans = []
+
+    def export(self, spans):
+        self._spans += spans
+        return SpanExportResult.SUCCESS
+
+    def take(self):
+        spans, self._spans = self._spans, []
+        return spans
+
+
+class Bench:
+    """This process, instrumented by one contender."""
+
+    def __init__(self, name):
+        self.contender, self.is_ours = CONTENDERS[name], name == OURS
+        # Each failing conversation is warned of once. That is formatted, but not shown.
+        logging.getLogger("otel_prefixcache").addHandler(logging.FileHandler(os.devnull))
+        self.exporter, reader = _NullExporter(), InMemoryMetricReader()
+        tracer_provider = TracerProvider()
+        tracer_provider.add_span_processor(SimpleSpanProcessor(self.exporter))
+        trace.set_tracer_provider(tracer_provider)
+        metrics.set_meter_provider(MeterProvider([reader]))
+        self.provider = Provider()
+        self.switch = Switch(self.contender.instrument)
+        for api in self.contender.apis:
+            for streamed in (False, True):
+                with asyncio.Runner() as runner:
+                    Run(self, Cell(api, "2KB", 0, streamed), 0, runner)
+        reader.get_metrics_data()  # waits for what is loaded once, such as our prices
+
+
+class Run:
+    """One cell, warmed up and ready to be timed."""
+
+    def __init__(self, bench, cell, calls, runner):
+        self._bench, self._cell = bench, cell
+        self._callers = [
+            Caller(cell, bench.provider, runner, tracing)
+            for tracing in (False, bench.contender.anthropic_tracing)
+        ]
+        self._turns = turns_of(cell, calls + _WARM_UP_PAIRS)
+        self._session_ids = {}
+        self._pairs = 0
+        self.measure(_WARM_UP_PAIRS)
+
+    def measure(self, pairs, around_instrumented=None):
+        samples, problems = [], Counter()
+        for index in range(pairs):
+            turn = self._next_timed_turn()
+            arguments = self._prepare(turn)
+            if index == 0:
+                self._call(False, arguments)  # another process has just had the CPU's caches
+            self._pairs += 1
+            bare_first = self._pairs % 2 == 0
+            timings, spans = {}, {}
+            for on in (not bare_first, bare_first):
+                with (on and around_instrumented) or nullcontext():
+                    timings[on], spans[on] = self._call(on, arguments)
+            problems.update(self._problems(turn, spans[False], spans[True]))
+            samples.append(
+                {
+                    "bare_first": bare_first,
+                    "size": self._bench.provider.request_size,
+                    "bare": timings[False].total,
+                    "added": timings[True].total - timings[False].total,
+                    "before_send": timings[True].before_send - timings[False].before_send,
+                }
+            )
+        return {"samples": samples, "problems": problems}
+
+    def _next_timed_turn(self):
+        while not (turn := next(self._turns)).timed:
+            if self._bench.is_ours:  # the others keep no sessions
+                _, [span] = self._call(True, self._prepare(turn))
+                session_id = span.attributes["prefixcache.session.id"]
+                self._session_ids.setdefault(turn.conversation, session_id)
+        return turn
+
+    def _prepare(self, turn):
+        arguments = arguments_of(turn)
+        self._bench.provider.chunks = chunks_of(turn, arguments)
+        return arguments
+
+    def _call(self, on, arguments):
+        self._bench.switch.set(on)
+        return self._callers[on].call(arguments), self._bench.exporter.take()
+
+    def _problems(self, turn, bare_spans, spans):
+        if bare_spans:
+            yield "the bare call was recorded"
+        yield from checks.problems_of_any(spans, turn, self._bench.contender)
+        if self._bench.is_ours and spans:
+            yield from checks.problems_of_ours(spans[0], turn, self._session_ids[turn.conversation])
+
+
+def _ask():
+    return json.loads(sys.stdin.readline() or "null")
+
+
+def _answer(message):
+    print(json.dumps(message), flush=True)
+
+
+def _serve_cell(bench, name, calls):
+    with asyncio.Runner() as runner:
+        run = Run(bench, CELLS[name], calls, runner)
+        _answer("ready")
+        while pairs := _ask():
+            _answer(run.measure(pairs))
+
+
+def main(name):
+    bench = Bench(name)
+    _answer("ready")
+    while cell := _ask():
+        # In a fork, no cell inherits another's sessions or heap.
+        if os.fork() == 0:
+            try:
+                _serve_cell(bench, *cell)
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+            os._exit(0)
+        if os.wait()[1]:
+            sys.exit(1)
+        _answer("done")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
