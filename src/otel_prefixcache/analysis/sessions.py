@@ -17,6 +17,7 @@ from otel_prefixcache.analysis.lines import Line, Lines
 from otel_prefixcache.prompt import (
     ASSISTANT,
     CALL,
+    COMPACTION,
     DIGEST_BYTES,
     LEAD_CHARACTERS,
     Prompt,
@@ -245,7 +246,7 @@ def _answer_in(line: Line, prompt: Prompt) -> int | None:
 def _is_new_call(old: Prompt, prompt: Prompt, index: int) -> bool:
     """Providers' call ids are long and random. Some servers count from zero in every session."""
     row = prompt.row(index)
-    if row.form != CALL or not prompt.source or row.identity in old.column("identity"):
+    if row.form not in (CALL, COMPACTION) or not prompt.source or row.identity in old.column("identity"):
         return False
     call = prompt.source.block(index).value
     return len(call.get("call_id") or call.get("id") or "") >= 12

@@ -62,7 +62,7 @@ def _parts(item: Json) -> list[Part]:
             return [("", item, USER, RESULT, call_id)]
         return [("", item, ASSISTANT, CALL, call_id)]
     if kind == "compaction":
-        return [("", item, USER, COMPACTION, item.get("id"))]
+        return [("", item, ASSISTANT, COMPACTION, item.get("id"))]
     if kind.endswith("_call") or kind in ("reasoning", "item_reference"):
         return [("", item, ASSISTANT, THINKING if kind == "reasoning" else OTHER, item.get("id"))]
     return [("", item, ROLES.get(item.get("role", ""), USER), OTHER, None)]
@@ -75,6 +75,7 @@ class _Text(Struct, gc=False):
 class _Item(Struct, gc=False):
     type: str | None = None
     role: Any = None
+    id: Any = None
     call_id: Any = None
     content: list[_Text] | str | None = None
 
@@ -107,7 +108,8 @@ def _whole(response: _Response) -> Reply:
             lead = lead or text_of(item.content[0].text) or ""
         call_id = call_id or text_of(item.call_id)
         summed = summed or item.type in _HOSTED_CALLS
-        compacted = compacted or item.type == "compaction"
+        if item.type == "compaction":
+            call_id, compacted = text_of(item.id), True
     pending = response.status in ("queued", "in_progress")
     usage = None if pending else read_usage(response.usage, response.timings, response.service_tier)
     diagnostics = response.prompt_cache_diagnostics or {}
