@@ -1,0 +1,95 @@
+"""Each figure is worked out by hand from the list price, in dollars per million tokens."""
+
+import pytest
+
+from otel_prefixcache.pricing import Price, PriceBook
+from otel_prefixcache.records import Usage
+
+SONNET = "claude-sonnet-4-5"  # 3 in, 0.30 read, 3.75 and 6 written, 15 out; more above 200,000
+
+
+@pytest.fixture(scope="module")
+def book():
+    book = PriceBook()
+    book.load()
+    return book
+
+
+@pytest.mark.parametrize(
+    ("model", "usage", "dollars"),
+    [
+        (SONNET, Usage(100_000), 0.30),
+        (SONNET, Usage(0, output=1000), 0.015),
+        (SONNET, Usage(100_000, 100_000), 0.03),
+        (SONNET, Usage(100_000, 0, 100_000), 0.375),
+        (SONNET, Usage(100_000, 0, 100_000, 0, 100_000), 0.60),
+        # 10,000 plain, 50,000 read, 30,000 for 5 minutes, 10,000 for an hour, 2,000 out.
+        (SONNET, Usage(100_000, 50_000, 40_000, 2000, 10_000), 0.03 + 0.015 + 0.1125 + 0.06 + 0.03),
+        (SONNET, Usage(200_000, 100_000), 0.30 + 0.03),
+        (SONNET, Usage(300_000, 100_000, 100_000, 1000), 0.60 + 0.06 + 0.75 + 0.0225),
+        ("claude-sonnet-5-5", Usage(100_000, 100_000), 0.01),  # a twentieth of 2
+        ("gpt-4o", Usage(10_000, 8000, None, 100), 0.005 + 0.01 + 0.001),  # 2.50, 1.25, 10
+        ("gpt-5.6", Usage(100_000, 60_000, 30_000, 1000), 0.05 + 0.03 + 0.1875 + 0.03),
+        ("gpt-5.6", Usage(100_000, 0, 100_000, 0, 100_000), 1.25),  # 12 hours: 2.5 times 5
+        ("gpt-5.6", Usage(300_000, 200_000), 1.0 + 0.2),  # above 272,000: 10 and 1
+        ("gemini-3-pro-preview", Usage(100_000, 50_000), 0.10 + 0.01),
+        # Servers that report more read than sent, or one token as both read and written.
+        (SONNET, Usage(1000, 1200), 0.0003),
+        (SONNET, Usage(1000, 1000, 1000), 0.0003),
+    ],
+)
+def test_cost(book, model, usage, dollars):
+    assert book.cost(model, usage).usd == pytest.approx(dollars)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "anthropic/claude-sonnet-4.5",
+        "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
+        "claude-sonnet-4-5@20250929",
+        "Claude-Sonnet-4-5-20250929",
+    ],
+)
+def test_prices_follow_the_model_whatever_the_host(book, model):
+    assert book.cost(model, Usage(100_000)).usd == pytest.approx(0.30)
+
+
+def test_a_batch_costs_half_of_everything(book):
+    usage = Usage(100_000, 50_000, 40_000, 2000, 10_000)
+    assert book.cost(SONNET, usage, batch=True).usd == pytest.approx(0.2475 / 2)
+    assert book.cost("gpt-5.6", Usage(100_000, 100_000), batch=True).usd == pytest.approx(0.025)
+
+
+def test_a_service_tier_has_its_own_prices(book):
+    assert book.cost("gpt-5.6", Usage(100_000, tier="flex")).usd == pytest.approx(0.25)
+
+
+def test_an_advisor_is_billed_at_its_own_prices(book):
+    usage = Usage(100_000, advisors=(("claude-sonnet-5-5", Usage(100_000)),))
+    assert book.cost(SONNET, usage).usd == pytest.approx(0.30 + 0.20)
+
+
+@pytest.mark.parametrize(
+    ("model", "usage", "wasted"),
+    [
+        (SONNET, Usage(110_000, 0, 110_000), 0.375 - 0.03),
+        (SONNET, Usage(110_000, 0, 110_000, 0, 110_000), 0.60 - 0.03),
+        (SONNET, Usage(110_000, 0, 0), 0.30 - 0.03),
+        (SONNET, Usage(110_000, 0, 40_000), 0.15 + 0.18 - 0.03),
+        ("gpt-4o", Usage(110_000, 0), 0.25 - 0.125),
+    ],
+)
+def test_the_waste_of_100_000_missed_tokens(book, model, usage, wasted):
+    assert book.cost(model, usage, missed=100_000).wasted_usd == pytest.approx(wasted)
+
+
+def test_an_unknown_model_has_no_cost(book):
+    assert book.cost("house-model", Usage(1000)) is None
+
+
+def test_a_users_prices_come_first_and_need_no_loading():
+    book = PriceBook({"house-*": Price(1, 2, cache_read=0.5), SONNET: Price(10, 20)})
+    assert book.cost("house-model", Usage(10**6, 500_000, 0, 10**6)).usd == pytest.approx(2.75)
+    book.load()
+    assert book.cost(SONNET, Usage(100_000, 50_000)).usd == pytest.approx(1.0)

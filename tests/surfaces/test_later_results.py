@@ -1,0 +1,180 @@
+"""Background responses, compaction, batches and the providers' own diagnostics."""
+
+import asyncio
+import json
+
+import anthropic
+import httpx2
+import openai
+import pytest
+
+from tests.surfaces.replies import (
+    ASK,
+    CLAUDE,
+    LOOPBACK,
+    in_pieces,
+    message,
+    message_events,
+    response,
+    response_events,
+    sse,
+    tokens,
+)
+
+QUEUED = response(status="queued", background=True)
+DONE = response(background=True)
+
+
+def scripted(http, *replies, kind=openai.OpenAI):
+    queue = [httpx2.Response(200, json=r) if isinstance(r, dict) else r for r in replies]
+    client = http(lambda _: queue.pop(0), kind.__name__.startswith("Async"))
+    return kind(api_key="dummy", base_url=LOOPBACK, http_client=client)
+
+
+def test_a_polled_background_response_is_one_span(telemetry, http):
+    client = scripted(http, QUEUED, QUEUED, DONE, DONE)
+    client.responses.create(model="gpt-4o", input="Hello", background=True)
+    statuses = [client.responses.retrieve("resp_1").status for _ in range(3)]
+    assert statuses == ["queued", "completed", "completed"]
+    (turn,) = telemetry.turns
+    assert (tokens(turn), turn["turn"]) == ((3000, 2048, 9), 1)
+    assert "hash.tail" in turn
+    assert "ttft" not in turn
+
+
+def test_a_resumed_background_stream_is_one_span(telemetry, http):
+    events = response_events(DONE)
+    client = scripted(http, sse(events[:2]), sse(events[2:]), DONE)
+    list(client.responses.create(model="gpt-4o", input="Hello", background=True, stream=True))
+    list(client.responses.retrieve("resp_1", stream=True, starting_after=1))
+    client.responses.retrieve("resp_1")
+    (turn,) = telemetry.turns
+    assert tokens(turn) == (3000, 2048, 9)
+    assert "ttft" in turn
+
+
+def test_a_background_stream_read_to_its_end_is_not_counted_again(telemetry, http):
+    client = scripted(http, sse(response_events(DONE)), DONE)
+    list(client.responses.create(model="gpt-4o", input="Hello", background=True, stream=True))
+    client.responses.retrieve("resp_1")
+    assert [tokens(turn) for turn in telemetry.turns] == [(3000, 2048, 9)]
+
+
+def test_a_background_response_sent_by_another_process_is_counted_once(telemetry, http):
+    client = scripted(http, DONE, DONE, response("resp_2"))
+    for response_id in ("resp_1", "resp_1", "resp_2"):
+        client.responses.retrieve(response_id)
+    assert [tokens(turn) for turn in telemetry.turns] == [(3000, 2048, 9)]
+
+
+def test_a_cancelled_or_forgotten_background_response_still_ends(telemetry, http):
+    cancelled = response(status="cancelled", background=True)
+    client = scripted(http, QUEUED, QUEUED | {"id": "resp_2"}, cancelled)
+    for _ in range(2):
+        client.responses.create(model="gpt-4o", input="Hello", background=True)
+    client.responses.cancel("resp_1")
+    assert len(telemetry.turns) == 1
+    telemetry.uninstrument()
+    assert [turn["outcome"] for turn in telemetry.turns] == ["unreported"] * 2
+
+
+def test_compact_and_the_turn_after_it(telemetry, http):
+    item = {"type": "compaction", "id": "cmp_0123456789abcdef", "encrypted_content": "opaque"}
+    compacted = response("resp_2", read=2944, object="response.compaction", output=[item])
+    client = scripted(http, response(read=0), compacted, response("resp_3", read=0))
+    history = [{"role": "user", "content": "Plan the move"}]
+    client.responses.create(model="gpt-4o", input=history)
+    history += [{"role": "assistant", "content": "Done"}, {"role": "user", "content": "Next"}]
+    client.responses.compact(model="gpt-4o", input=history)
+    client.responses.create(model="gpt-4o", input=[history[0], item, history[2]])
+    _, compact, after = telemetry.turns
+    assert (tokens(compact), compact["outcome"]) == ((3000, 2944, 9), "hit")
+    assert (after["turn"], after["miss.cause"]) == (3, "compaction")
+
+
+def lines(*objects):
+    return "".join(json.dumps(each) + "\n" for each in objects).encode()
+
+
+ANTHROPIC_RESULTS = lines(
+    {"custom_id": "a", "result": {"type": "succeeded", "message": message()}},
+    {"custom_id": "b", "result": {"type": "expired"}},
+    {"custom_id": "c", "result": {"type": "succeeded", "message": message(read=0)}},
+)
+BATCH = {"id": "b1", "results_url": f"{LOOPBACK}/v1/messages/batches/b1/results"}
+
+
+def assert_batch(telemetry, expected, usd):
+    assert [tokens(turn) for turn in telemetry.turns] == expected
+    assert all(turn["batch"] is True and "ttft" not in turn for turn in telemetry.turns)
+    assert telemetry.total("prefixcache.cost.usd", {"prefixcache.batch": True}) == pytest.approx(
+        usd
+    )
+    assert not telemetry.points("prefixcache.duration")
+
+
+def test_anthropic_results_read_in_part_and_then_twice(telemetry, http):
+    replies = [r for _ in range(3) for r in (BATCH, in_pieces(ANTHROPIC_RESULTS, "text/plain"))]
+    batches = scripted(http, *replies, kind=anthropic.Anthropic).messages.batches
+    partly = batches.results("b1")
+    next(partly)
+    partly.close()
+    assert [len(list(batches.results("b1"))) for _ in range(2)] == [3, 3]
+    # Half of: 40 plain at $3, 4,000 read at $0.30, 1,000 written at $3.75, 14 out at $15.
+    assert_batch(telemetry, [(4520, 4000, 7), (520, 0, 7)], 0.00264)
+
+
+def test_anthropic_results_async(telemetry, http):
+    results = in_pieces(ANTHROPIC_RESULTS.rstrip(), "text/plain")
+    client = scripted(http, BATCH, results, kind=anthropic.AsyncAnthropic)
+
+    async def read():
+        return [line async for line in await client.beta.messages.batches.results("b1")]
+
+    assert len(asyncio.run(read())) == 3
+    assert_batch(telemetry, [(4520, 4000, 7), (520, 0, 7)], 0.00264)
+
+
+def test_an_openai_output_file(telemetry, http):
+    usage = {"prompt_tokens": 2000, "completion_tokens": 5}
+    completion = {"object": "chat.completion", "model": "gpt-4o", "choices": []}
+    completion["usage"] = usage | {"prompt_tokens_details": {"cached_tokens": 0}}
+    output = lines(
+        {"id": "1", "custom_id": "a", "response": {"status_code": 200, "body": completion}},
+        {"id": "2", "custom_id": "b", "response": None, "error": {"code": "batch_expired"}},
+        {"id": "3", "custom_id": "c", "response": {"status_code": 200, "body": response(read=0)}},
+    )
+    client = scripted(http, *(in_pieces(output, "application/octet-stream") for _ in range(2)))
+    with client.files.with_streaming_response.content("file-1") as streamed:
+        assert len(list(streamed.iter_lines())) == 3
+    assert client.files.content("file-1").content == output
+    # Half of: 5,000 plain at $2.50 and 14 out at $10.
+    assert_batch(telemetry, [(2000, 0, 5), (3000, 0, 9)], 0.00632)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"\x89PNG" * 5000, b"a,b\n1,2\n", lines({"custom_id": "a", "body": {"model": "m"}})],
+    ids=["empty", "image", "csv", "batch input"],
+)
+def test_other_files_are_left_alone(telemetry, http, content):
+    client = scripted(http, in_pieces(content, "application/octet-stream"))
+    assert client.files.content("file-1").content == content
+    assert (telemetry.turns, telemetry.total("prefixcache.errors")) == ([], 0)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_providers_own_diagnostics_are_recorded(telemetry, http, stream):
+    reason = {"type": "system_changed", "cache_missed_input_tokens": 4100}
+    claude = message(diagnostics={"cache_miss_reason": reason})
+    said = {"type": "cache_miss", "reason": "tools_changed", "cache_missed_tokens": 2900}
+    gpt = response(prompt_cache_diagnostics=said)
+    if stream:
+        claude, gpt = sse(message_events(claude)), sse(response_events(gpt))
+    client = scripted(http, claude, kind=anthropic.Anthropic)
+    list(client.messages.create(model=CLAUDE, stream=stream, **ASK))
+    list(scripted(http, gpt).responses.create(model="gpt-5.6", input="Hello", stream=stream))
+    assert [(t["provider.miss_reason"], t["provider.missed_tokens"]) for t in telemetry.turns] == [
+        ("system_changed", 4100),
+        ("tools_changed", 2900),
+    ]

@@ -1,0 +1,80 @@
+"""Middleware that sends several billed requests inside one call gives a span for each."""
+
+import asyncio
+import json
+
+import anthropic
+import httpx2
+import pytest
+
+from tests.surfaces.replies import ASK, CLAUDE, LOOPBACK, message, message_events, sse, tokens
+
+FALLBACK = "claude-opus-4-8"
+REFUSED = message(
+    read=1000,
+    stop_reason="refusal",
+    stop_details={"type": "refusal", "fallback_credit_token": "credit"},
+)
+PAUSED = message(
+    read=1000,
+    stop_reason="pause_turn",
+    stop_details={"type": "pause_turn", "resumption": {"type": "available", "token": "token"}},
+)
+
+
+def call(http, middleware, replies, stream, is_async=False):
+    def answer(request):
+        reply = replies.pop(0)
+        if isinstance(reply, int):
+            return httpx2.Response(reply, json={"error": {"type": "invalid_request_error"}})
+        streamed = json.loads(request.content).get("stream")
+        return sse(message_events(reply)) if streamed else httpx2.Response(200, json=reply)
+
+    kind = anthropic.AsyncAnthropic if is_async else anthropic.Anthropic
+    client = kind(
+        api_key="dummy",
+        base_url=LOOPBACK,
+        http_client=http(answer, is_async),
+        middleware=[middleware],
+    )
+
+    async def consume():
+        result = await client.beta.messages.create(model=CLAUDE, stream=stream, **ASK)
+        return [event async for event in result] if stream else result
+
+    if is_async:
+        asyncio.run(consume())
+    else:
+        list(client.beta.messages.create(model=CLAUDE, stream=stream, **ASK))
+    assert not replies
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_refusal_and_its_fallback(telemetry, http, stream, is_async):
+    middleware = anthropic.BetaRefusalFallbackMiddleware([{"model": FALLBACK}])
+    call(http, middleware, [REFUSED, message(read=0, model=FALLBACK)], stream, is_async)
+    assert [(turn["gen_ai.request.model"], *tokens(turn)) for turn in telemetry.turns] == [
+        (CLAUDE, 1520, 1000, 7),
+        (FALLBACK, 520, 0, 7),
+    ]
+    assert not any("http.request.resend_count" in turn for turn in telemetry.turns)
+    assert sum(turn["gen_ai.usage.input_tokens"] for turn in telemetry.turns) == 2040
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_turn_resumed_twice(telemetry, http, stream, is_async):
+    middleware = anthropic.BetaAutoResumeMiddleware(max_resumes=3)
+    call(http, middleware, [PAUSED, PAUSED, message()], stream, is_async)
+    assert [turn["tokens.cache_read"] for turn in telemetry.turns] == [1000, 1000, 4000]
+    assert telemetry.total("prefixcache.turns") == 3
+
+
+def test_a_fallback_that_fails_leaves_the_first_request_counted(telemetry, http):
+    middleware = anthropic.BetaRefusalFallbackMiddleware([{"model": FALLBACK}])
+    with pytest.raises(anthropic.PermissionDeniedError):
+        call(http, middleware, [REFUSED, 403], stream=False)
+    first, second = telemetry.turns
+    assert (tokens(first), first.get("error.type")) == ((1520, 1000, 7), None)
+    assert (tokens(second), second["error.type"]) == ((None, None, None), "403")

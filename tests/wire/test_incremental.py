@@ -1,0 +1,88 @@
+"""A reader that has seen earlier bodies returns what one that has seen none does."""
+
+import json
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from otel_prefixcache.prompt import Route
+from otel_prefixcache.wire import DIALECTS, read_prompt
+from otel_prefixcache.wire.requests import RequestReader
+
+# Text that looks like the structure around it.
+SNIPPETS = ['"messages":[', '"input":[', "]", "},{", "é✓", '\\"', "settled", "word " * 40]
+
+
+def text(rng):
+    return "".join(rng.choices(SNIPPETS, k=rng.choice([1, 3, 20, 80]))) + str(rng.random())
+
+
+class Conversation:
+    def __init__(self, rng, api):
+        self.rng, self.api = rng, api
+        self.field = DIALECTS[api].messages_field
+        self.fields = {"model": "m", "tools": [self.tool() for _ in range(3)]}
+        self.turns = [self.turn(0)]
+        self.order = [self.field]
+
+    def tool(self):
+        decoy = {self.field: self.rng.choice([[], [{"role": "user", "content": "decoy"}]])}
+        name = f"tool_{self.rng.random()}"
+        return {"name": name, "input_schema": decoy, "defer_loading": self.rng.random() < 0.2}
+
+    def turn(self, number):
+        blocks = [{"type": "text", "text": text(self.rng)} for _ in range(self.rng.randrange(3))]
+        return {"role": ("user", "assistant")[number % 2], "content": blocks or text(self.rng)}
+
+    def step(self):
+        rng, turns, fields = self.rng, self.turns, self.fields
+        turns += [self.turn(len(turns) + i) for i in range(rng.randrange(4))]
+        at = rng.randrange(len(turns)) if turns else 0
+        match rng.randrange(16):
+            case 0:
+                turns[at : at + 1] = [self.turn(at)]
+            case 1:
+                del turns[at:]
+            case 2:
+                del turns[:at]
+            case 3:
+                fields["system"] = fields["instructions"] = text(rng)
+            case 4:
+                rng.shuffle(fields["tools"])
+            case 5:
+                fields["tool_choice"] = rng.choice(["auto", "none", ["x"]])
+            case 6:
+                self.order = rng.sample([self.field, *fields], k=len(fields) + 1)
+
+    def body(self):
+        turns = json.loads(json.dumps(self.turns))
+        for turn in turns[-self.rng.randrange(1, 5) :][::2]:
+            if isinstance(turn["content"], list):
+                turn["content"][-1]["cache_control"] = {"type": "ephemeral"}
+        request = dict.fromkeys(self.order) | self.fields | {self.field: turns}
+        separators = self.rng.choices([(",", ":"), (", ", ":"), (", ", ": ")], [18, 1, 1])[0]
+        return json.dumps(request, separators=separators, ensure_ascii=False).encode()
+
+
+def everything(prompt):
+    return replace(prompt, source=None), [prompt.source.block(i) for i in range(prompt.end)]
+
+
+@pytest.mark.parametrize("memory", [20_000, 10_000_000])
+@pytest.mark.parametrize("api", DIALECTS)
+@pytest.mark.parametrize("seed", range(4))
+def test_an_incremental_read_equals_a_full_one(api, seed, memory):
+    rng = random.Random(seed)
+    reader = RequestReader(memory)
+    conversations = [Conversation(rng, api) for _ in range(3)]
+    conversations[1].turns = list(conversations[0].turns)
+    for _ in range(120):
+        conversation = rng.choice(conversations)
+        conversation.step()
+        body = conversation.body()
+        prompt = reader.read(DIALECTS[api], body, Route())
+        assert everything(prompt) == everything(read_prompt(api, body))
+        respelled = read_prompt(api, json.dumps(json.loads(body), indent=1).encode())
+        assert everything(prompt)[1] == everything(respelled)[1]
+        assert prompt.digests == respelled.digests
