@@ -24,7 +24,7 @@ def _parse():
     add = parser.add_argument
     add("--only", nargs="+", default=["*"], metavar="PATTERN", help="cells, as in '*-400KB*'")
     add("--contenders", metavar="NAME,...", help=f"some of {','.join(CONTENDERS)}")
-    add("--calls", type=int, metavar="N", help="timed pairs per cell and contender")
+    add("--calls", type=int, metavar="N", help="timed pairs per cell")
     add(
         "--profile", choices=CELLS, metavar="CELL", help="profile one cell instead; ours by default"
     )

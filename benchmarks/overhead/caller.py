@@ -1,7 +1,7 @@
 """Makes one timed call through a real SDK, on a transport that never leaves the process."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from functools import wraps
 from importlib import import_module
 from inspect import iscoroutinefunction
@@ -18,7 +18,7 @@ _CREATE = {
     "chat": attrgetter("chat.completions.create"),
     "responses": attrgetter("responses.create"),
 }
-_SERIALISERS = {
+_CONVERTERS = {
     "anthropic._base_client": ("prepare_request_data", "async_prepare_request_data"),
     "openai.resources.chat.completions.completions": ("maybe_transform", "async_maybe_transform"),
     "openai.resources.responses.responses": ("maybe_transform", "async_maybe_transform"),
@@ -26,10 +26,16 @@ _SERIALISERS = {
 
 
 class Timing(NamedTuple):
-    """Seconds of the process's CPU, on any thread."""
+    """Seconds of the process's CPU, on any thread.
+
+    Two steps of the SDK's own are timed beneath the instrumentor, so that they can be left out of
+    a difference. They are the same work in both calls, and their jitter on a large request is many
+    times what is being measured.
+    """
 
     total: float
-    before_send: float  # less the SDK's serialising, whose jitter would hide a tenth of a ms
+    converting: float  # the SDK's walk over the arguments
+    before_send: float  # less that walk, and less encoding the request
 
 
 class Provider(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
@@ -38,15 +44,16 @@ class Provider(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     def __init__(self):
         self.chunks = []
         self.request_size = 0
-        self.reached = self.serialising = 0.0
-        for name, functions in _SERIALISERS.items():
+        self.reached = 0.0
+        self.spent = Counter()
+        for name, functions in _CONVERTERS.items():
             for function in functions:
-                self._time(import_module(name), function)
+                self._time(import_module(name), function, "converting")
         for sdk in (anthropic, openai):
-            self._time(sdk._base_client.BaseClient, "_build_request")
+            self._time(sdk._base_client.BaseClient, "_build_request", "encoding")
 
     def handle_request(self, request):
-        self.reached = process_time() - self.serialising
+        self.reached = process_time()
         self.request_size = len(request.content)
         kind = "text/event-stream" if len(self.chunks) > 1 else "application/json"
         return httpx2.Response(200, headers={"content-type": kind}, stream=_Body(self.chunks))
@@ -54,19 +61,19 @@ class Provider(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request):
         return self.handle_request(request)
 
-    def _time(self, owner, name):
+    def _time(self, owner, name, step):
         function = getattr(owner, name)
 
         def timed(*args, **kwargs):
             start = process_time()
             result = function(*args, **kwargs)
-            self.serialising += process_time() - start
+            self.spent[step] += process_time() - start
             return result
 
         async def timed_async(*args, **kwargs):
             start = process_time()
             result = await function(*args, **kwargs)
-            self.serialising += process_time() - start
+            self.spent[step] += process_time() - start
             return result
 
         chosen = timed_async if iscoroutinefunction(function) else timed
@@ -103,12 +110,13 @@ class Caller:
             self._client = (openai.AsyncOpenAI if cell.asynchronous else openai.OpenAI)(**options)
 
     def call(self, arguments):
-        self._provider.serialising = 0.0
+        spent = self._provider.spent = Counter(converting=0.0, encoding=0.0)
         if self._cell.asynchronous:
             start, end = self._runner.run(self._call_async(arguments))
         else:
             start, end = self._call(arguments)
-        return Timing(end - start, self._provider.reached - start)
+        before_send = self._provider.reached - start - spent.total()
+        return Timing(end - start, spent["converting"], before_send)
 
     def _call(self, arguments):
         start = process_time()

@@ -20,9 +20,9 @@ class Shape(NamedTuple):
 
 SHAPES = {
     "2KB": Shape(0, 700, 0, 4, reply=200, answer=60, calls_tools=False),
-    "400KB": Shape(20, 12_000, 36, 7, reply=900, answer=8_100),
-    "4MB": Shape(20, 12_000, 385, 30, reply=900, answer=8_700),
-    "tiny": Shape(0, 2_000, 985, 30, reply=16, answer=16, calls_tools=False),
+    "400KB": Shape(20, 12_000, 36, 7, reply=900, answer=7_400),
+    "4MB": Shape(20, 12_000, 190, 20, reply=900, answer=17_900),
+    "tiny": Shape(0, 2_000, 990, 20, reply=16, answer=16, calls_tools=False),
     "image": Shape(20, 12_000, 2, 10, reply=900, answer=2_000, image=3_000_000),
 }
 CAUSES = {"timestamp": "system_changed", "window": "history_trimmed"}
@@ -31,7 +31,7 @@ CAUSES = {"timestamp": "system_changed", "window": "history_trimmed"}
 class Cell(NamedTuple):
     api: str
     size: str
-    calls: int  # timed pairs per contender; fewer where a call is slow
+    calls: int  # timed pairs; fewer where a call is slow
     streamed: bool = False
     asynchronous: bool = False
     fault: str | None = None  # what makes every turn miss
@@ -52,6 +52,11 @@ class Cell(NamedTuple):
             self.sessions > 1 and f"{self.sessions}sessions",
         )
         return "-".join(filter(None, parts))
+
+    @property
+    def is_head_to_head(self):
+        """Whether a target compares us with the fastest peer here."""
+        return self.size in ("2KB", "400KB") and self.name == self.plain_name
 
     @property
     def plain_name(self):
@@ -76,7 +81,7 @@ def _cells_of(api):
         Cell(api, "400KB", 60, streamed=True, asynchronous=True),
         Cell(api, "4MB", 30),
         Cell(api, "4MB", 20, fault="timestamp"),
-        Cell(api, "tiny", 20),
+        Cell(api, "tiny", 16),
         Cell(api, "image", 30),
     )
 

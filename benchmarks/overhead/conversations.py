@@ -93,8 +93,10 @@ class Turn(NamedTuple):
 
     @property
     def _sent(self):
-        added = self.number - 1
-        return range(added if self.cell.fault == "window" else 0, self.cell.shape.exchanges + added)
+        shape, added = self.cell.shape, self.number - 1
+        if self.cell.fault == "window":
+            return range(added, added + shape.exchanges + (shape.turns + 1) // 2)
+        return range(shape.exchanges + added)
 
     def _exchange(self, index):
         shape, seed = self.cell.shape, self.conversation * 10_007 + index

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from benchmarks.overhead.contenders import CONTENDERS, OURS
-from benchmarks.overhead.results import fastest_peer, ratio
+from benchmarks.overhead.results import fastest_peer
 
 _ABSENT = "-"
 
@@ -14,19 +14,22 @@ _ABSENT = "-"
 def heading(names):
     titles = [CONTENDERS[name].title for name in names]
     columns = ["Cell", "KB", "Bare SDK", *titles, "Ours / fastest peer", "Ours before send"]
-    caption = "Added CPU per call in ms: the median of paired differences, ± its standard error."
+    caption = (
+        "Added CPU per call in ms: the median of paired differences, ± its standard error. "
+        "The SDK's own conversion of the arguments is left out of both sides of a difference."
+    )
     return f"{caption}\n\n{_head(columns)}"
 
 
 def row(cell, results, names):
     first, ours, peer = next(iter(results.values())), results.get(OURS), fastest_peer(results)
-    compared = ours and not ours.problems and peer is not None
+    compared = ours and not ours.problems and peer is not None and peer > 0
     return _line(
         cell.name,
         f"{first.typical('size') / 1000:,.1f}",
         _ms(first.typical("bare")),
         *(_added(results.get(name)) for name in names),
-        f"{ratio(ours.typical(), peer):.2f}x" if compared else _ABSENT,
+        f"{ours.typical() / peer:.2f}x" if compared else _ABSENT,
         _ms(ours.typical("before_send")) if ours else _ABSENT,
     )
 

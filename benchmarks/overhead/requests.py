@@ -50,6 +50,14 @@ def _function(exchange):
     return {"name": CALLED_TOOL, "arguments": json.dumps(exchange.arguments)}
 
 
+def _mark(message, text_kind):
+    """OpenAI takes a marker only on a content part, so a plain string becomes one."""
+    field = "output" if "output" in message else "content"
+    if isinstance(message[field], str):
+        message[field] = [_text(message[field], text_kind)]
+    message[field][-1] |= _OPENAI_MARKER
+
+
 def _messages(turn):
     newest = [_text(turn.opener)]
     if turn.image:
@@ -73,17 +81,17 @@ def _messages(turn):
 
 
 def _chat(turn):
-    newest = [_text(turn.opener)]
+    opener = [_text(turn.opener)]
     if turn.image:
         url = f"data:image/png;base64,{turn.image}"
-        newest.insert(0, {"type": "image_url", "image_url": {"url": url}})
-    messages = [{"role": "system", "content": turn.system}, {"role": "user", "content": newest}]
+        opener.insert(0, {"type": "image_url", "image_url": {"url": url}})
+    messages = [{"role": "system", "content": turn.system}, {"role": "user", "content": opener}]
     for exchange in turn.history:
-        newest = [_text(exchange.answer)]
         result = {"role": "tool", "tool_call_id": exchange.call_id}
+        sender = result if exchange.call_id else {"role": "user"}
         messages.append(chat_message(exchange))
-        messages.append((result if exchange.call_id else {"role": "user"}) | {"content": newest})
-    newest[-1] |= _OPENAI_MARKER
+        messages.append(sender | {"content": exchange.answer})
+    _mark(messages[-1], "text")
     functions = [{"name": n, "description": d, "parameters": s} for n, d, s in turn.tools]
     return {
         "tools": [{"type": "function", "function": function} for function in functions],
@@ -92,17 +100,19 @@ def _chat(turn):
 
 
 def _responses(turn):
-    newest = [_text(turn.opener, "input_text")]
+    opener = [_text(turn.opener, "input_text")]
     if turn.image:
         url = f"data:image/png;base64,{turn.image}"
-        newest.insert(0, {"type": "input_image", "image_url": url, "detail": "auto"})
-    items = [{"role": "user", "content": newest}]
+        opener.insert(0, {"type": "input_image", "image_url": url, "detail": "auto"})
+    items = [{"role": "user", "content": opener}]
     for exchange in turn.history:
-        newest = [_text(exchange.answer, "input_text")]
-        result = {"type": "function_call_output", "call_id": exchange.call_id, "output": newest}
-        items += response_items(exchange)
-        items.append(result if exchange.call_id else {"role": "user", "content": newest})
-    newest[-1] |= _OPENAI_MARKER
+        if exchange.call_id:
+            result = {"type": "function_call_output", "call_id": exchange.call_id}
+            items += (*response_items(exchange), result | {"output": exchange.answer})
+        else:
+            items.append({"role": "assistant", "content": exchange.reply})
+            items.append({"role": "user", "content": exchange.answer})
+    _mark(items[-1], "input_text")
     return {
         "instructions": turn.system,
         "tools": [

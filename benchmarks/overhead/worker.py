@@ -24,8 +24,6 @@ from benchmarks.overhead.replies import chunks_of
 from benchmarks.overhead.requests import arguments_of
 from benchmarks.overhead.switch import Switch
 
-_WARM_UP_PAIRS = 4
-
 
 class _NullExporter(SpanExporter):
     """Sends nothing. It holds a call's spans until they have been checked."""
@@ -59,7 +57,7 @@ class Bench:
         for api in self.contender.apis:
             for streamed in (False, True):
                 with asyncio.Runner() as runner:
-                    Run(self, Cell(api, "2KB", 0, streamed), 0, runner)
+                    Run(self, Cell(api, "2KB", 0, streamed), 0, runner).measure(2)
         reader.get_metrics_data()  # waits for what is loaded once, such as our prices
 
 
@@ -72,10 +70,11 @@ class Run:
             Caller(cell, bench.provider, runner, tracing)
             for tracing in (False, bench.contender.anthropic_tracing)
         ]
-        self._turns = turns_of(cell, calls + _WARM_UP_PAIRS)
+        warm_up = max(2, calls // 10)
+        self._turns = turns_of(cell, calls + warm_up)
         self._session_ids = {}
         self._pairs = 0
-        self.measure(_WARM_UP_PAIRS)
+        self.measure(warm_up)
 
     def measure(self, pairs, around_instrumented=None):
         samples, problems = [], Counter()
@@ -91,13 +90,15 @@ class Run:
                 with (on and around_instrumented) or nullcontext():
                     timings[on], spans[on] = self._call(on, arguments)
             problems.update(self._problems(turn, spans[False], spans[True]))
+            bare, instrumented = timings[False], timings[True]
             samples.append(
                 {
                     "bare_first": bare_first,
                     "size": self._bench.provider.request_size,
-                    "bare": timings[False].total,
-                    "added": timings[True].total - timings[False].total,
-                    "before_send": timings[True].before_send - timings[False].before_send,
+                    "bare": bare.total,
+                    "added": (instrumented.total - instrumented.converting)
+                    - (bare.total - bare.converting),
+                    "before_send": instrumented.before_send - bare.before_send,
                 }
             )
         return {"samples": samples, "problems": problems}
