@@ -1,0 +1,1 @@
+"""Builds the files in grafana/alerts and grafana/dashboards."""
