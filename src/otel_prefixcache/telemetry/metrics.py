@@ -45,28 +45,37 @@ class _BoundedLabel(dict[str | None, str | None]):
         return self.setdefault(value, value) if len(self) <= self._most else OTHER
 
 
+def _forget_in_sdk(instrument: Any) -> None:
+    """The SDK leaves a forked child its parent's buckets and start times, with no way to reset."""
+    instrument = getattr(instrument, "_real_instrument", instrument)
+    consumer = getattr(instrument, "_measurement_consumer", None)
+    for storage in getattr(consumer, "_reader_storages", {}).values():
+        getattr(storage, "_instrument_view_instrument_matches", {}).pop(instrument, None)
+
+
 class Metrics:
     """The totals behind one meter provider. Get it from `metrics_for`."""
 
     def __init__(self, provider: MeterProvider) -> None:
         self.before_collection: Callable[[], None] = lambda: None
+        self._instruments: dict[n.Metric, Any] = {}
         self.reset()
         meter = provider.get_meter(n.SCOPE, __version__)
-        histograms: dict[n.Metric, Histogram] = {}
         for metric in n.METRICS:
             if metric.kind == "counter":
                 callbacks = [partial(self._observe, metric)]
-                meter.create_observable_counter(
+                self._instruments[metric] = meter.create_observable_counter(
                     metric.name, callbacks, metric.unit, metric.description
                 )
             else:
-                histograms[metric] = meter.create_histogram(
+                self._instruments[metric] = meter.create_histogram(
                     metric.name,
                     metric.unit,
                     metric.description,
                     explicit_bucket_boundaries_advisory=n.SECONDS_BUCKETS,
                 )
-        self._ttft, self._duration = histograms[n.TTFT_SECONDS], histograms[n.DURATION_SECONDS]
+        self._ttft: Histogram = self._instruments[n.TTFT_SECONDS]
+        self._duration: Histogram = self._instruments[n.DURATION_SECONDS]
 
     def reset(self) -> None:
         """Start from zero, as a forked child must."""
@@ -76,6 +85,8 @@ class Metrics:
         # Every call adds to one row: its count, then tokens by type. None is never reported.
         self._calls: dict[_Labels, list[Any]] = defaultdict(lambda: [0, None, None, None, None])
         self._totals: dict[str, dict[_Labels, float]] = defaultdict(lambda: defaultdict(int))
+        for instrument in self._instruments.values():
+            _forget_in_sdk(instrument)
 
     def add_turn(self, turn: Turn, context: Context) -> None:
         """`context` holds the call's span, for exemplars."""
