@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .cache import Plan, Prefix, Write
-from .exchange import InvalidRequest, Json, count_tokens, dump
+from .exchange import InvalidRequest, Json, account, count_tokens, dump
 
 _LOOKBACK = 20
 _MAX_BREAKPOINTS = 4
@@ -23,7 +23,7 @@ _STRIPS_THINKING = re.compile(r"claude-3|haiku-4|sonnet-4(?!-[6-9])|opus-4(?!-[5
 
 
 def plan(body: Json, headers: Mapping[str, str]) -> Plan:
-    key, tokens, previous_kind = hash((body["model"], headers.get("x-api-key"))), 0, None
+    key, tokens, previous_kind = hash((body["model"], account(headers))), 0, None
     positions: list[Prefix] = []
     breakpoints: list[tuple[int, Prefix, str]] = []
     last_cacheable = None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import msgspec
 
@@ -16,6 +17,12 @@ def count_tokens(text: str) -> int:
 
 def dump(value: Any) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def account(headers: Mapping[str, str]) -> str:
+    """Each API key stands for a workspace or organisation of its own."""
+    key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
+    return f"account_{crc32(key.encode()):08x}"
 
 
 def pieces(text: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .cache import Plan, Prefix, Write
-from .exchange import CHARS_PER_TOKEN, InvalidRequest, Json, count_tokens, dump
+from .exchange import CHARS_PER_TOKEN, InvalidRequest, Json, account, count_tokens, dump
 
 _MINIMUM = 1024
 _MAX_WRITES = 4
@@ -61,7 +61,7 @@ def plan(body: Json, headers: Mapping[str, str], messages: Sequence[Block]) -> P
     text = body.get("text") or {}
     scope = [
         body["model"],
-        headers.get("authorization"),
+        account(headers),
         body.get("prompt_cache_key"),
         body.get("parallel_tool_calls") is not False,
         body.get("response_format") or text.get("format"),

@@ -16,14 +16,14 @@ from . import transports
 from .cache import Plan, PrefixCache
 from .chat_api import ChatApi
 from .clock import Clock
-from .exchange import Answer, Call, Failure, InvalidRequest, Json, Reply
+from .exchange import Answer, Call, Failure, InvalidRequest, Json, Reply, account
 from .messages_api import MessagesApi
 from .responses_api import ResponsesApi
 
 _Api = MessagesApi | ChatApi | ResponsesApi
 _Scripted = str | Reply | Failure
 _BASE_URL = "http://127.0.0.1:9"  # Never dialled: the transport answers in process.
-_JSON = {"content-type": "application/json"}
+_JSON = "application/json"
 # A response opens, and its cache entries become readable, just before its first token.
 _OPENING_SHARE = 0.9
 
@@ -126,7 +126,9 @@ class SimulatedProvider:
                 return _error(reply)
             call = self._run(api, call_id, body, plan, reply)
             response = api.respond(call)
-        return self._deliver(api, call, response)
+        kind, chunks = self._deliver(api, call, response)
+        scope = "anthropic-workspace-id" if api.name == "messages" else "openai-organization"
+        return Answer(200, {"content-type": kind, scope: account(headers)}, chunks)
 
     def _next_reply(self, body: Json, call_id: str) -> Reply | Failure:
         if self._script:
@@ -155,17 +157,20 @@ class SimulatedProvider:
         self.calls.append(call)
         return call
 
-    def _deliver(self, api: _Api, call: Call, response: Json) -> Answer:
+    def _deliver(
+        self, api: _Api, call: Call, response: Json
+    ) -> tuple[str, list[tuple[float, bytes]]]:
+        """The content type, and each chunk with the time that it is due."""
         end = call.ttft + call.output_tokens * self._seconds_per_output_token
         if not call.body.get("stream"):
-            return Answer(200, _JSON, [(end, msgspec.json.encode(response))])
+            return _JSON, [(end, msgspec.json.encode(response))]
         opening, rest = api.stream(call, response)
         chunks = [(call.ttft * _OPENING_SHARE, _frame(event)) for event in opening]
         chunks += [(call.ttft, _frame(event)) for event in rest[:-1]]
         chunks.append((end, _frame(rest[-1])))
         if isinstance(api, ChatApi):
             chunks.append((end, b"data: [DONE]\n\n"))
-        return Answer(200, {"content-type": "text/event-stream"}, chunks)
+        return "text/event-stream", chunks
 
 
 def _frame(event: Json) -> bytes:
@@ -177,5 +182,5 @@ def _error(failure: Failure) -> Answer:
     kind = "invalid_request_error" if failure.status < 429 else "api_error"
     body = {"type": "error", "error": {"type": kind, "message": failure.message}}
     # The header keeps an SDK's retry from really sleeping through its back-off.
-    headers = _JSON | {"retry-after-ms": "1"}
+    headers = {"content-type": _JSON, "retry-after-ms": "1"}
     return Answer(failure.status, headers, [(0.0, msgspec.json.encode(body))])
