@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from functools import cache
 from itertools import count
 from typing import NamedTuple
+from zlib import crc32
 
 from benchmarks.overhead.cells import Cell
 
@@ -53,7 +54,7 @@ class Turn(NamedTuple):
         text = _text(0, self.cell.shape.system)
         if self.cell.fault != "timestamp":
             return text
-        now = datetime(2026, 3, 1) + timedelta(seconds=self.conversation * 997 + self.number * 7)
+        now = datetime(2026, 3, 1) + timedelta(seconds=self.conversation % 9973 * 997 + self.number)
         return f"{text[:200]}\nThe time is {now.isoformat()}.\n{text[200:]}"
 
     @property
@@ -116,7 +117,8 @@ def turns_of(cell, calls):
     then each has been followed once, and all the others have had a call since.
     """
     ahead = min(calls, cell.sessions) if cell.sessions > 1 else 0
-    for first in count(0, cell.sessions):
+    # Cells must not share ids: some instrumentors remember a reply by its id.
+    for first in count(crc32(repr(cell).encode()), cell.sessions):
         for session in range(ahead):
             yield Turn(cell, first + session, 1, timed=False)
         for lap in range(cell.shape.turns + 1):

@@ -16,6 +16,9 @@ from tests.support.venvs import cached_venv
 
 # Every virtualenv gets this one's versions of what a call runs through.
 _SHARED = (*SDKS, "opentelemetry-sdk", "httpx2", "pydantic", "jiter", "wrapt")
+# Otherwise glibc returns a large request's pages to the kernel after some calls and not others,
+# and the next call, bare or not, pays milliseconds to fault them in again.
+_STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 _PAIRS_PER_TURN = 10
 _STARTS = 3
 
@@ -38,7 +41,7 @@ def versions_of(name):
 
 def process_of(module, name, *arguments):
     """The keywords for `subprocess` that run one of this package's modules as a contender."""
-    env = child_env(PYTHONHASHSEED="0", **dict(CONTENDERS[name].environment))
+    env = child_env(PYTHONHASHSEED="0", **_STEADY_HEAP, **dict(CONTENDERS[name].environment))
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # or start-up would time the compiler
     command = [python_of(name), "-m", f"{__package__}.{module}", name, *map(str, arguments)]
     return {"args": command, "env": env, "cwd": ROOT, "text": True}
