@@ -41,7 +41,8 @@ _ID_CHARACTERS: Final = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ012
 _ID_LABEL: Final = re.compile(r"(?:(?:\b|_)(?i:id|uuid|nonce)|[a-z]I[Dd])\W{1,5}$")
 _NUMBER: Final = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _CUT_NOTICE: Final = re.compile(r"truncat|omitted|elided|snip|\.\.\.|…", re.IGNORECASE)
-_LIST_ITEM: Final = re.compile(r"[^\s,;\[\]{}()\"']+")
+_LIST_ITEM: Final = re.compile(r"(?:[^\s,;.\[\]{}()\"']|\.\b)+")
+_DIGITS: Final = re.compile(r"\d+")
 _REACH: Final = 48  # how far around a difference a timestamp or id can stretch
 _MAX_COMPARED: Final = 1 << 18  # characters; a longer changed stretch is judged by its start
 
@@ -132,10 +133,13 @@ def compare_text(path: str, old: str, new: str) -> Difference:
     start = max(0, at - EXCERPT_CHARACTERS)
     window = slice(start, at + EXCERPT_CHARACTERS)
     longest = max(len(old), len(new), 1)
+    change = _classify(old, new, at, same_end) if old != new else "edited"
+    if path.endswith(".name") and _DIGITS.sub("", old) == _DIGITS.sub("", new):
+        change = "identifier"  # a name made from a counter
     return Difference(
         path,
         at,
-        _classify(old, new, at, same_end) if old != new else "edited",
+        change,
         Excerpt(old[window], new[window], at - start),
         (longest - at - same_end) / longest,
     )

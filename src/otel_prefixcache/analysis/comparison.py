@@ -20,6 +20,7 @@ from otel_prefixcache.prompt import (
     RESULT,
     ROW_BYTES,
     THINKING,
+    USER,
     Prompt,
     column,
 )
@@ -90,12 +91,18 @@ class Comparison(Struct, frozen=True, gc=False):
         if COMPACTION in later.column("form", there, there + inserted):
             return _miss("compaction", "history", self._at(at, there, "removed"))
         if ASSISTANT in gone and set(earlier.column("form", at, at + dropped)) != {THINKING}:
-            whole_messages = at + dropped == earlier.end or earlier.row(at + dropped).span
+            # Replies that open with the same words part in mid-message.
+            whole_messages = (
+                at + dropped == earlier.end or earlier.row(at + dropped).span or USER in gone
+            )
             if inserted and (much_shorter(earlier, later) or self._summarises(dropped, inserted)):
                 return _miss("compaction", "history", self._at(at, there, "removed"))
             shrank = whole_messages and dropped > max(inserted, 1) and not self._swapped(old, new)
             if shrank and not (inserted and _resembles(earlier, at, later, there)):
                 return _miss("history_trimmed", "history", self._at(at, there, "removed"))
+        opener_gone = at + dropped == earlier.first_reply < earlier.end and earlier.row(at).span
+        if opener_gone and not inserted:
+            return _miss("history_trimmed", "history", self._at(at, there, "removed"))
         change: Change | None = None
         if self._swapped(old, new):
             change = "reordered"
@@ -139,8 +146,9 @@ def compare_prompts(earlier: Prompt, later: Prompt) -> Comparison:
 
 def _stable_end(earlier: Prompt, later: Prompt, shared: int) -> int:
     """Where the volatile tail of `earlier` begins: what it added last and `later` does not keep."""
-    marked = earlier.marked_end > earlier.opening
     start = max(earlier.open_end, earlier.opening)
+    # A marker further up says nothing of where the tail begins.
+    marked = earlier.marked_end > earlier.opening and earlier.marked_end >= start
     if shared >= start:
         if shared == earlier.end or (marked and shared >= earlier.marked_end):
             return shared

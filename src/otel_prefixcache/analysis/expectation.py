@@ -1,11 +1,20 @@
 """How many tokens a call should have read, and why an unchanged prefix was not read."""
 
+from itertools import pairwise
 from typing import Final
 
 from msgspec import Struct
 
 from otel_prefixcache.analysis.rules import Rules
-from otel_prefixcache.prompt import COMPACTION, MARK_LIFETIMES, Prompt, column
+from otel_prefixcache.prompt import (
+    COMPACTION,
+    MARK_LIFETIMES,
+    RESULT,
+    THINKING,
+    USER,
+    Prompt,
+    column,
+)
 from otel_prefixcache.records import Layer, Miss, Usage
 
 FLOOR_TOKENS: Final = 256
@@ -89,6 +98,19 @@ def server_compaction(later: Prompt, start: int) -> Miss | None:
     return Miss("compaction", "history", "removed", later.path(found)) if found >= 0 else None
 
 
+def stripped_thinking(later: Prompt, appended: int, rules: Rules) -> Miss | None:
+    """Older models drop the thinking of a tool loop once the user speaks again."""
+    if not rules.strips_thinking:
+        return None
+    forms = column(later.rows, "form").tobytes()
+    questions = [i for i, role in enumerate(later.roles) if role == USER and forms[i] != RESULT]
+    if not questions or questions[-1] < appended:
+        return None
+    last_asked = max((i for i in questions if i < appended), default=0)
+    found = forms.find(THINKING, last_asked, appended)
+    return Miss("history_rewritten", "history", "removed", later.path(found)) if found > 0 else None
+
+
 def marker_fault(
     earlier: Sent, later: Sent, stable: int, expected: Tokens, rules: Rules
 ) -> Miss | None:
@@ -122,9 +144,27 @@ def timing_fault(earlier: Sent, later: Sent, stable: int, rules: Rules) -> Miss 
     if later.started < earlier.answered:
         return Miss("concurrent_start")
     if rules.lookback and writes_at_markers(earlier, rules) and not later.prompt.server_side:
-        written = max(0, written_end(earlier.prompt, stable, rules) - 1)
-        marks = later.prompt.marks[written:]
-        distance = len(marks) - len(marks.lstrip(b"\0"))
-        if rules.lookback <= distance < len(marks):
-            return Miss("lookback_exceeded", "history", None, later.prompt.path(written + distance))
+        new = later.prompt
+        written = written_end(earlier.prompt, stable, rules) + new.opening - earlier.prompt.opening
+        if 0 < written <= new.end and (beyond := _out_of_reach(new, written - 1, rules)):
+            return Miss("lookback_exceeded", "history", None, new.path(beyond))
     return None
+
+
+def _out_of_reach(prompt: Prompt, written: int, rules: Rules) -> int | None:
+    """The breakpoint that cannot look back as far as block `written`, unless another can."""
+    marks = prompt.marks[written:]
+    distance = len(marks) - len(marks.lstrip(b"\0"))
+    if rules.markers != "implicit":
+        return written + distance if (rules.lookback or 0) <= distance < len(marks) else None
+    # Here a marker finds only entries at other markers, or at the ends of recent user messages.
+    if not distance:
+        return None
+    if prompt.envelope.explicit_only:
+        return written + distance if distance < len(marks) else None
+    rows = [prompt.row(index) for index in range(written, prompt.end)]
+    ends = sum(
+        row.role == USER and after.span > 0 and not (row.form == after.form == RESULT)
+        for row, after in pairwise(rows)
+    )
+    return prompt.end - 1 if ends >= (rules.lookback or 0) else None

@@ -10,6 +10,7 @@ from otel_prefixcache.analysis.comparison import Comparison, compare_prompts, de
 from otel_prefixcache.analysis.expectation import (
     Sent,
     breakpoints_end,
+    lifetime,
     tokens_before,
     writes_at_markers,
     written_end,
@@ -23,6 +24,7 @@ from otel_prefixcache.records import Change
 PER_REQUEST_VARIANTS: Final = 6
 _FEW_WORDS: Final = 0.1
 _MOST_BLOCKS: Final = 8
+_LULL: Final = 7200.0  # seconds; a longer gap is idleness, not a lifetime that is too short
 
 
 def head_edits(earlier: Prompt, later: Prompt) -> list[Change] | None:
@@ -52,6 +54,25 @@ def slight_edit(earlier: Prompt, at: int, later: Prompt, there: int) -> Change |
     return edit.change if edit.change in MECHANICAL else None
 
 
+def same_examples(earlier: Prompt, later: Prompt) -> bool:
+    """Whether a call has no replies in it, or only the worked examples of the earlier one."""
+    old, new = (p.digests_of(p.opening, p.open_end) for p in (earlier, later))
+    return not new or old == new
+
+
+def is_recent(earlier: Sent, later: Sent, rules: Rules, *, one_shot: bool) -> bool:
+    """A session that starts after its head has expired is cold. So is a call after a long lull."""
+    lasts = lifetime(earlier.prompt, earlier.prompt.opening, rules) or _LULL
+    return later.started - earlier.started <= (max(lasts, _LULL) if one_shot else lasts)
+
+
+def forces_tool(prompt: Prompt) -> bool:
+    """A tool that must be called is how one-shot calls ask for structured output."""
+    envelope = prompt.envelope
+    choice = envelope.settings.get("tool_choice") or envelope.hints.get("tool_choice") or b""
+    return bool(choice) and b'"auto"' not in choice and b'"none"' not in choice
+
+
 def first_call(earlier: Sent, later: Sent, rules: Rules, *, one_shot: bool) -> Baseline:
     """`one_shot` is false once a call with this head has turned out to open a session."""
     old, new = earlier.prompt, later.prompt
@@ -66,7 +87,8 @@ def first_call(earlier: Sent, later: Sent, rules: Rules, *, one_shot: bool) -> B
         written = written_end(old, stable, rules)
         # An agent that leaves its breakpoint to the provider is not at fault on its first turn.
         automatic = breakpoints_end(old, rules) == old.end and not old.row(old.end - 1).mark
-        if written or not one_shot or (automatic and old.envelope.tool_count):
+        agent = old.envelope.tool_count and not forces_tool(old)
+        if written or not one_shot or (automatic and agent):
             stable = written
     if shared == old.end and old.marked_end and writes_at_markers(earlier, rules):
         stable = written_end(old, stable, rules)

@@ -10,10 +10,12 @@ from otel_prefixcache.analysis.expectation import (
     lifetime,
     marker_fault,
     server_compaction,
+    stripped_thinking,
     timing_fault,
     tokens_before,
     tolerance,
     writes_at_markers,
+    written_end,
 )
 from otel_prefixcache.analysis.rules import UNKNOWN, Rules
 from otel_prefixcache.records import Miss, Outcome, Reply, Usage
@@ -43,9 +45,13 @@ _WIDEST_BLOCK = 2048  # some servers cache only whole blocks, of up to about thi
 def next_turn(earlier: Sent, later: Sent, comparison: Comparison, rules: Rules) -> Baseline:
     """The earlier turn's input, less its volatile tail."""
     prompt, stable = earlier.prompt, comparison.stable
-    if prompt.opening < prompt.marked_end < stable and prompt.marked_end >= prompt.open_end:
+    if prompt.marked_end not in (0, stable) and writes_at_markers(earlier, rules):
+        written = written_end(prompt, stable, rules)
         # The newest message may wait behind the marker for a turn: that is the tail too.
-        stable = prompt.marked_end if writes_at_markers(earlier, rules) else stable
+        if written > prompt.opening and written >= prompt.open_end:
+            stable = written
+        elif not prompt.has_history and later.prompt.marked_end > later.prompt.first_reply:
+            stable = min(stable, prompt.tail) if prompt.marked_end < prompt.end else stable
     return Baseline(earlier, comparison, stable, tokens_before(earlier, stable, later))
 
 
@@ -107,6 +113,7 @@ def _explain(baseline: Baseline, later: Sent, reply: Reply, expected: Tokens, ru
             else None
         )
         or (Miss("compaction", "history", "removed") if reply.server_edit else None)
+        or stripped_thinking(later.prompt, appended, rules)
         or marker_fault(earlier, later, stable, expected, rules)
         or timing_fault(earlier, later, stable, rules)
         or comparison.hint()

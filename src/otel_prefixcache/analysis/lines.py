@@ -72,6 +72,11 @@ class Line:
         while self.past and self.past[-4] > blocks:
             del self.past[-4:]
 
+    def forget_unread(self, cache_read: int) -> None:
+        """After a miss, a rewind cannot expect more of the earlier turns than the miss read."""
+        while self.past and self.past[-3] > cache_read:
+            del self.past[-4:]
+
 
 class Lines:
     """Finds lines by key. Request bytes get the memory that the lines' hashes leave over."""

@@ -35,9 +35,18 @@ class Curve:
         self._stuck = 0  # turns in a row at that level while the input lay beyond it
 
     def add(
-        self, input_tokens: int, cache_read: int, *, judged: bool = True, step: int = 0
+        self,
+        input_tokens: int,
+        cache_read: int,
+        *,
+        judged: bool = True,
+        hit: bool = False,
+        step: int = 0,
     ) -> None:
-        """`judged` is false for a turn that had nothing to read. Reads round down to `step`."""
+        """`judged` is false for a turn that had nothing to read. Reads round down to `step`.
+
+        `hit` says that what went unread was a volatile tail, which counts alone cannot show.
+        """
         earlier_input, earlier_read = self._input, self._read
         self._input, self._read = input_tokens, cache_read
         if earlier_input is None or not judged:
@@ -49,10 +58,13 @@ class Curve:
         self._drops = (self._drops << 1 | (dropped and not self._in_drop)) & _WINDOW_MASK
         self._falls = (self._falls << 1 | (cache_read <= earlier_read)) & _WINDOW_MASK
         self._in_drop = dropped
+        short = short and not hit
         low = short and 10 * cache_read < input_tokens
         self._low = self._low + 1 if low else 0
         shortfall = reusable - cache_read if short else 0
-        if abs(cache_read - self._level) > max(_WOBBLE, self._level // 100):
+        # A read that falls back to a nearby breakpoint is as stuck as it was.
+        sank = self._stuck and self._level > cache_read > self._level // 2
+        if abs(cache_read - self._level) > max(_WOBBLE, self._level // 100) and not sank:
             self._level, self._level_began_high, self._stuck = cache_read, not low, 0
         elif shortfall <= max(_FLOOR, reusable // 10):
             self._stuck = 0
@@ -69,4 +81,7 @@ class Curve:
             return "sawtooth"
         if self._level_began_high and self._stuck >= FEWEST_TURNS - 1:
             return "steady_decline"
-        return "flat_zero" if self._low >= FEWEST_TURNS else "healthy"
+        if self._low >= FEWEST_TURNS:
+            return "flat_zero"
+        # A plateau that collapses has not recovered.
+        return self.pattern if self._low and self.pattern == "steady_decline" else "healthy"

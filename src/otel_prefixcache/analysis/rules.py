@@ -18,10 +18,11 @@ class Rules(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
 
     minimum: _Count | None = None  # tokens; a shorter prefix is not cached
     lifetime: Annotated[float, Meta(gt=0)] | None = None  # seconds, unless the request asks
-    lookback: _Count | None = None  # blocks that a breakpoint searches, itself included
+    lookback: _Count | None = None  # blocks, or implicit breakpoints, searched from a breakpoint on
     step: _Count | None = None  # reads are rounded down to a multiple of this
     # required: entries are written only at markers. implicit: also at the end of each request.
     markers: Literal["required", "implicit", "none"] | None = None
+    strips_thinking: bool | None = None  # earlier thinking leaves the prompt at each new question
 
 
 def _claude(minimum: int) -> Rules:
@@ -44,12 +45,16 @@ BUILT_IN: Final[tuple[tuple[str, Rules], ...]] = (
     ("claude-fable-5*", _claude(512)),
     ("claude-mythos-5*", _claude(512)),
     ("claude-mythos-preview*", _claude(2048)),
+    ("claude-3*", Rules(strips_thinking=True)),
+    ("claude-*-4*", Rules(strips_thinking=True)),
+    ("claude-opus-4-[5-9]*", Rules(strips_thinking=False)),
+    ("claude-sonnet-4-[6-9]*", Rules(strips_thinking=False)),
     ("gpt-4[o.]*", Rules(minimum=1024, lifetime=300, step=128, markers="none")),
     ("o[134]*", Rules(minimum=1024, lifetime=300, step=128, markers="none")),
     ("gpt-5*", Rules(minimum=1024, lifetime=300, step=128, markers="none")),
-    ("gpt-5.5*", Rules(step=2048)),
-    ("gpt-5.[6-9]*", Rules(lifetime=1800, step=0, markers="implicit")),
-    ("gpt-[6-9]*", Rules(minimum=1024, lifetime=1800, markers="implicit")),
+    ("gpt-5.5*", Rules(step=2048, lifetime=1800)),
+    ("gpt-5.[6-9]*", Rules(lifetime=1800, lookback=21, step=0, markers="implicit")),
+    ("gpt-[6-9]*", Rules(minimum=1024, lifetime=1800, lookback=21, markers="implicit")),
     ("gemini*", Rules(minimum=1024, step=4096)),
     ("deepseek*", Rules(step=64, markers="none")),
 )

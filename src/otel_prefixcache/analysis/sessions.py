@@ -11,7 +11,7 @@ from typing import Final
 from xxhash import xxh3_64_intdigest
 
 from otel_prefixcache.analysis.changes import MECHANICAL, as_text, common_prefix
-from otel_prefixcache.analysis.comparison import much_shorter
+from otel_prefixcache.analysis.comparison import describe, much_shorter
 from otel_prefixcache.analysis.first_calls import slight_edit
 from otel_prefixcache.analysis.lines import Line, Lines
 from otel_prefixcache.prompt import (
@@ -28,6 +28,7 @@ from otel_prefixcache.records import Reply
 
 _SKIPPED_TURNS: Final = 8  # how many turns another worker may have taken in between
 _ANCHOR_BLOCKS: Final = 24  # how far from a prompt's end its predecessor's last blocks are sought
+_WIDEST_TURN: Final = 512  # blocks
 _DISTINCTIVE_SIZE: Final = 80  # two blocks smaller than this together, like "ok" and "go on", recur
 _RECENT_SUMMARIES: Final = 64
 _ROOT, _NAMED, _SERVER, _SHAPE = range(1, 5)
@@ -144,7 +145,7 @@ class Finder:
             by_prefix.update(dict.fromkeys(self._lines.find(key)))
         candidates = [line for line in by_prefix if _may_share_opener(line, prompt)]
 
-        start = max(prompt.opening, prompt.end - _ANCHOR_BLOCKS)
+        start = _recent(prompt)
         anchors = {a for name in ("lead", "identity", "digest") for a in prompt.column(name, start)}
         buckets = sorted(filter(None, (self._lines.find(a ^ scope) for a in anchors)), key=len)
         anchored = list(dict.fromkeys(line for bucket in buckets for line in bucket))[:16]
@@ -175,7 +176,8 @@ class Finder:
         if old.has_history:
             if len(kept) + (answer is not None) < 2:
                 return False
-            if answer is None and prompt.row(prompt.open_end - 1).identity == last[0].identity:
+            repeats = last[-1].identity in old.column("identity", old.opening, old.open_end)
+            if answer is None and repeats and identities[-1] == last[0].identity:
                 return False  # the same examples, not a later turn
             if sum(row.size for row in kept) >= _DISTINCTIVE_SIZE or _shared(old, prompt) >= 4:
                 return True
@@ -183,8 +185,12 @@ class Finder:
             return False
         elif kept and answer is not None:
             return True
-        edit = slight_edit(self._lines.latest(line).prompt, old.opening, prompt, prompt.opening)
-        return edit in MECHANICAL or (edit is not None and answer is not None)
+        opener = self._lines.latest(line).prompt, old.opening, prompt, prompt.opening
+        edit = slight_edit(*opener)
+        if edit in MECHANICAL or answer is None:
+            return edit in MECHANICAL
+        # The opener may have carried a note that is sent only once.
+        return edit is not None or describe(*opener).change in ("removed", "truncated")
 
     def _restarted(self, prompt: Prompt, name: str) -> Line | None:
         """In a named session: the first turn again, or a compaction under the same head."""
@@ -232,12 +238,17 @@ def _question(prompt: Prompt) -> int:
     )
 
 
+def _recent(prompt: Prompt) -> int:
+    """Where to start looking for the predecessor's last blocks, however wide the last fan-out."""
+    reply_start, _ = next(_replies(prompt), (prompt.end, prompt.end))
+    start = min(prompt.end - _ANCHOR_BLOCKS, reply_start - _ANCHOR_BLOCKS // 2)
+    return max(prompt.opening, start, prompt.end - _WIDEST_TURN)
+
+
 def _answer_in(line: Line, prompt: Prompt) -> int | None:
     """The block of this prompt that repeats the line's latest reply."""
     leads = column(prompt.rows, "lead")
-    for index in range(
-        prompt.open_end - 1, max(prompt.opening, prompt.end - _ANCHOR_BLOCKS) - 1, -1
-    ):
+    for index in range(prompt.open_end - 1, _recent(prompt) - 1, -1):
         if leads[index] in line.leads and prompt.roles[index] == ASSISTANT:
             return index
     return None
@@ -246,7 +257,11 @@ def _answer_in(line: Line, prompt: Prompt) -> int | None:
 def _is_new_call(old: Prompt, prompt: Prompt, index: int) -> bool:
     """Providers' call ids are long and random. Some servers count from zero in every session."""
     row = prompt.row(index)
-    if row.form not in (CALL, COMPACTION) or not prompt.source or row.identity in old.column("identity"):
+    if (
+        row.form not in (CALL, COMPACTION)
+        or not prompt.source
+        or row.identity in old.column("identity")
+    ):
         return False
     call = prompt.source.block(index).value
     return len(call.get("call_id") or call.get("id") or "") >= 12

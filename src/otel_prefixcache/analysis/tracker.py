@@ -55,11 +55,16 @@ class Tracker:
         line.turn = session.turns
         if usage and usage.cache_read is not None:
             judged = outcome in ("hit", "miss")
-            session.curve.add(usage.input, usage.cache_read, judged=judged, step=rules.step or 0)
+            hit, step = outcome == "hit" and baseline is not None, rules.step or 0
+            session.curve.add(usage.input, usage.cache_read, judged=judged, hit=hit, step=step)
+            if outcome == "miss":
+                line.forget_unread(usage.cache_read)
 
         line.leads = reply_leads(reply)
         shared_keys = [head, name_key(name), name_key(name, head)] if name else [head]
         if not placed:
+            if reply.call_id and not first_calls.forces_tool(prompt):
+                line.one_shot = False  # an agent has begun its loop
             shared_keys += (head_key(prompt, 1), *shape_keys(prompt))
         keys = self._finder.keys(line, prompt, reply)
         keys.update(shared_keys)
@@ -79,6 +84,11 @@ class Tracker:
         comparison = compare_prompts(earlier.prompt, sent.prompt)
         if _branches(comparison, line):
             return self._branch(line, earlier, sent, comparison, rules)
+        if line.name and not sent.prompt.has_history and not sent.prompt.server_side:
+            # A compaction, unless it proves to be a sub-agent with the same head: keep both lines.
+            line = Line(line.session, line.name, sent)
+            line.one_shot = False
+            return line, next_turn(earlier, sent, comparison, rules)
         if line.epoch != line.session.epoch:
             line.session = line.session.split(line.name, line.turn)
         line.epoch = line.session.epoch = line.session.epoch + 1
@@ -128,11 +138,13 @@ class Tracker:
             baseline = first_calls.first_call(earlier, sent, rules, one_shot=one_shot)
             # Other settings or another scope make it a different agent that shares a head.
             miss = baseline.comparison.explain()
-            return line, None if miss and miss.layer == "settings" else baseline
-        if prompt.has_history:
-            return line, None
+            other_agent = miss and miss.layer == "settings"
+            recent = first_calls.is_recent(earlier, sent, rules, one_shot=one_shot)
+            return line, baseline if recent and not other_agent else None
         for like in dict.fromkeys(like for key in shape_keys(prompt) for like in find(key, 2)):
             earlier = self._lines.latest(like)
+            if not first_calls.same_examples(earlier.prompt, prompt):
+                continue
             edits = first_calls.head_edits(earlier.prompt, prompt)
             if edits is not None:
                 mechanical = MECHANICAL.issuperset(edits)
