@@ -62,7 +62,11 @@ class Over:
         return q.or_zero(self.count(names.WASTE), self.count(names.SPEND))
 
     def cost_per_success(self) -> str:
-        return f"{self.count(names.TASK_SPEND)}\n/ ({self.count(names.TASKS, SUCCEEDED)} > 0)"
+        """Tasks with no price are left out: they would pass for free ones."""
+        successes = q.grouped(q.counted(chosen(names.TASKS, SUCCEEDED), self.window))
+        priced = f"max_over_time({chosen(names.TASK_SPEND)}[{self.window}])"
+        counted = q.total(f"{successes}\nand on ({q.JOB}, {q.MODEL}) {priced}", *self.labels)
+        return f"{self.count(names.TASK_SPEND)}\n/ ({counted} > 0)"
 
 
 RANGE = Over("$__range")

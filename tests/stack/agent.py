@@ -1,0 +1,152 @@
+"""Agents with one habit each, to run under opentelemetry-instrument.
+
+    agent.py HABIT [--calls N] [--fork os|multiprocessing]
+
+Without --calls, the agent works until its standard input closes.
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import os
+import select
+import sys
+import time
+import uuid
+from datetime import UTC, datetime
+
+import otel_prefixcache
+
+TURNS_PER_SESSION = 16
+SECONDS_PER_CALL = 0.4
+CALLS_BEFORE_THE_DEPLOY = 112
+CALLS_BEFORE_THE_FORK = 3
+WORKERS = 4
+RULES = "\n".join(f"Rule {number}: check the work before going on." for number in range(250))
+MARK = {"cache_control": {"type": "ephemeral"}}
+TOOLS = [{"name": "look", "description": "Look around.", "input_schema": {"type": "object"}}]
+
+
+def stamped():
+    return f"Current time: {datetime.now(UTC).isoformat()}\n{RULES}"
+
+
+def ask_claude(client, system, history, **options):
+    with client.messages.stream(
+        model="claude-sonnet-4-5",
+        max_tokens=100,
+        system=system,
+        messages=history,
+        **options,
+    ) as stream:
+        return stream.get_final_text()
+
+
+def healthy(client, history, call):
+    return ask_claude(client, RULES, history, tools=TOOLS, **MARK)
+
+
+def flat_zero(client, history, call):
+    system = [{"type": "text", "text": stamped(), **MARK}, {"type": "text", "text": "Be brief."}]
+    return ask_claude(client, system, history, tools=TOOLS, **MARK)
+
+
+def sawtooth(client, history, call):
+    instructions = f"Plan, revision {call // 3}\n{RULES}"
+    with client.responses.stream(
+        model="gpt-5", instructions=instructions, input=history, reasoning={"effort": "low"}
+    ) as stream:
+        return stream.get_final_response().output_text
+
+
+def steady_decline(client, history, call):
+    return ask_claude(client, [{"type": "text", "text": RULES, **MARK}], history)
+
+
+def one_shot(client, history, call):
+    return ask_claude(client, [{"type": "text", "text": stamped(), **MARK}], history)
+
+
+def bad_deploy(client, history, call):
+    return (healthy if call < CALLS_BEFORE_THE_DEPLOY else flat_zero)(client, history, call)
+
+
+def unreported(client, history, call):
+    messages = [{"role": "system", "content": RULES}, *history]
+    chunks = client.chat.completions.create(model="gpt-5", messages=messages, stream=True)
+    return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+
+
+HABITS = [healthy, flat_zero, sawtooth, steady_decline, one_shot, bad_deploy, unreported]
+
+
+def connect(habit):
+    if habit in (sawtooth, unreported):
+        import openai
+
+        return openai.OpenAI()
+    import anthropic
+
+    return anthropic.Anthropic()
+
+
+def paced():
+    """Numbers the calls, until standard input closes."""
+    due = 0
+    for call in itertools.count():
+        if select.select([sys.stdin], [], [], max(0, due - time.monotonic()))[0]:
+            return
+        due = time.monotonic() + SECONDS_PER_CALL
+        yield call
+
+
+def work(habit, calls):
+    """Runs one task after another. Every second one fails."""
+    client = connect(habit)
+    turns = 1 if habit is one_shot else TURNS_PER_SESSION
+    for task, its_calls in itertools.groupby(calls, lambda call: call // turns):
+        history = []
+        with otel_prefixcache.session(f"{habit.__name__}-{os.getpid()}-{task}") as session:
+            for call in its_calls:
+                findings = " ".join(uuid.uuid4().hex for _ in range(70))
+                history.append({"role": "user", "content": findings})
+                history.append({"role": "assistant", "content": habit(client, history, call)})
+            session.failed() if task % 2 else session.succeeded()
+
+
+def fork_with_os(habit, calls):
+    for _ in range(WORKERS):
+        if not os.fork():
+            work(habit, calls)
+            sys.exit()
+    return [os.wait()[1] for _ in range(WORKERS)]
+
+
+def fork_with_multiprocessing(habit, calls):
+    """Its workers end with os._exit, which skips the SDK's flush."""
+    context = multiprocessing.get_context("fork")
+    workers = [context.Process(target=work, args=(habit, calls)) for _ in range(WORKERS)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    return [worker.exitcode for worker in workers]
+
+
+def main():
+    habits = {habit.__name__: habit for habit in HABITS}
+    forks = {"os": fork_with_os, "multiprocessing": fork_with_multiprocessing}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("habit", choices=habits)
+    parser.add_argument("--calls", type=int)
+    parser.add_argument("--fork", choices=forks)
+    args = parser.parse_args()
+    habit, calls = habits[args.habit], range(args.calls) if args.calls else paced()
+    if args.fork:
+        work(habit, range(CALLS_BEFORE_THE_FORK))
+        sys.exit(any(forks[args.fork](habit, calls)))
+    work(habit, calls)
+
+
+if __name__ == "__main__":
+    main()
