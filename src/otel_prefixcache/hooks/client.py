@@ -11,10 +11,11 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, Final
 
-from opentelemetry import context
+from opentelemetry import context, trace
 
 from otel_prefixcache.hooks.lifetime import Listener, OpenCall
 from otel_prefixcache.hooks.patches import Method, Patches, Wrap, around
+from otel_prefixcache.hooks.peers import bypassers, is_suppressed, unsuppressed
 from otel_prefixcache.hooks.results import BACKGROUND_URL, BATCH_URL, BatchResults, Retrieval
 from otel_prefixcache.hooks.sdks import Sdk
 from otel_prefixcache.hooks.taps import tap
@@ -56,7 +57,7 @@ class ClientHooks:
 
     def install(self, package: ModuleType) -> None:
         base = import_module(f"{package.__name__}._base_client")
-        methods: list[tuple[type, str, Wrap]] = [
+        methods: list[tuple[Any, str, Wrap]] = [
             (base.SyncAPIClient, "request", self._wrap_request),
             (base.AsyncAPIClient, "request", self._wrap_async_request),
             (base.BaseClient, "_build_request", self._wrap_build),
@@ -68,6 +69,8 @@ class ClientHooks:
                 (base.SyncAPIClient, "_attempt_request", self._wrap_attempt),
                 (base.AsyncAPIClient, "_attempt_request", self._wrap_attempt),
             ]
+        for owner, name, wrap in methods[:2]:
+            methods += [(bypasser, name, wrap) for bypasser in bypassers(owner)]
         self._patches.replace(methods)
 
     def _wrap_request(self, bind: Method) -> Method:
@@ -165,11 +168,21 @@ class ClientHooks:
             api = self._sdk.api_of(options) if self._patches.active else None
             if api is None:
                 return None
-            data = options.json_data
+            # Logfire suppresses all else inside its own span, which says nothing of the cache.
+            muted = is_suppressed()
+            if muted and not getattr(client, "_is_instrumented_by_logfire", False):
+                return None
+            data, extra = options.json_data, options.extra_json
+            data = extra if extra and "model" in extra else data
             model = text_of(data.get("model")) if isinstance(data, dict) else None
             server, endpoint = self._server_of(client)
             name = getattr(client, "_open_telemetry", _NO_OPTIONS).get("conversation_id")
-            call = self._recorder.start(api, server, model, self._sdk.is_alone(client), name)
+            if muted:
+                with unsuppressed():
+                    call = self._recorder.start(api, server, model, False, name)
+                call.context = trace.set_span_in_context(call.span)
+            else:
+                call = self._recorder.start(api, server, model, self._sdk.is_alone(client), name)
             call.streamed = bool(kwargs.get("stream"))
             return _Request(OpenCall(self._recorder, call), client, endpoint)
         except Exception as error:
@@ -213,8 +226,8 @@ class ClientHooks:
             listener.end()
 
     def _reader(self, api: Api, response: Any, streamed: bool) -> StreamReader | BodyReader:
-        content_type = response.headers.get("content-type", "") if streamed else "json"
-        if "json" in content_type:
+        content_type = response.headers.get("content-type", "")
+        if not streamed and not content_type.startswith("text/event-stream"):
             return BodyReader(DIALECTS[api])
         framed = content_type.startswith(bedrock.CONTENT_TYPE)
         return (bedrock.FrameReader if framed else StreamReader)(

@@ -3,11 +3,14 @@
 import _thread
 import atexit
 import gc
+import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Final
 
+from otel_prefixcache.hooks.peers import is_suppressed, unsuppressed
 from otel_prefixcache.recorder import Call, Recorder
 from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
 
@@ -59,6 +62,9 @@ class Listener:
             return
         if _collecting:
             _run_aside(partial(self._finish_safely, error))
+        elif is_suppressed():  # Logfire would drop the span
+            with unsuppressed():
+                self._finish_safely(error)
         else:
             self._finish_safely(error)
 
@@ -106,8 +112,8 @@ _NO_USAGE: Final = (
 )
 
 
-def _run_aside(finish: Callable[[], None]) -> None:
-    """The collector may have interrupted a thread that holds a lock which `finish` needs."""
+def _run_aside(finish: Callable[[], None], seconds: float = _GC_WAIT_SECONDS) -> None:
+    """The collector, or a signal, may have interrupted a thread whose lock `finish` needs."""
     done = _thread.allocate_lock()
     done.acquire()
 
@@ -121,7 +127,7 @@ def _run_aside(finish: Callable[[], None]) -> None:
         _thread.start_new_thread(run, ())
     except RuntimeError:
         return  # Python is exiting
-    done.acquire(timeout=_GC_WAIT_SECONDS)
+    done.acquire(timeout=seconds)
 
 
 def _note_collection(phase: str, _info: dict[str, int]) -> None:
@@ -148,6 +154,17 @@ def _watch_exit(recorder: Recorder) -> None:
 
         # Its children leave by os._exit, which skips the providers' own flush.
         Finalize(None, _flush, (recorder,), exitpriority=0)
+        # Leaving `with Pool()` terminates the workers. A program's own handler is left alone.
+        in_pool = "PoolWorker" in multiprocessing.current_process().name
+        if in_pool and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            with suppress(ValueError):  # only the main thread may set one
+                signal.signal(signal.SIGTERM, partial(_flush_and_die, recorder))
+
+
+def _flush_and_die(recorder: Recorder, number: int, _frame: object) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    _run_aside(partial(_flush, recorder), _FLUSH_MILLISECONDS / 1000)
+    signal.raise_signal(number)
 
 
 def _flush(recorder: Recorder) -> None:

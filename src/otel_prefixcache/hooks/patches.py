@@ -1,7 +1,7 @@
 """Replaces methods, and puts them back."""
 
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import partial, wraps
 from inspect import iscoroutinefunction
 from typing import Any
 
@@ -13,14 +13,17 @@ Wrap = Callable[[Method], Method]
 class Patches:
     def __init__(self) -> None:
         self.active = True
-        self._replaced: list[tuple[type, str, Any, Method]] = []
+        self._replaced: list[tuple[Any, str, Any, Method]] = []
 
-    def replace(self, methods: Iterable[tuple[type, str, Wrap]]) -> None:
-        """Replaces every method or, if one is missing, none."""
+    def replace(self, methods: Iterable[tuple[Any, str, Wrap]]) -> None:
+        """Replaces every method, of a class or of one instance, or if one is missing, none."""
         planned = [(owner, name, vars(owner)[name], wrap) for owner, name, wrap in methods]
         for owner, name, original, wrap in planned:
-            # Another instrumentor's wrapper may only work when bound as a method.
-            wrapper = wraps(original)(wrap(original.__get__))
+            if isinstance(owner, type):
+                # Another instrumentor's wrapper may only work when bound as a method.
+                wrapper = wraps(original)(wrap(original.__get__))
+            else:
+                wrapper = wraps(original)(partial(wrap(staticmethod(original).__get__), owner))
             setattr(owner, name, wrapper)
             self._replaced.append((owner, name, original, wrapper))
 
