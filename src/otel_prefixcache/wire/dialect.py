@@ -164,4 +164,6 @@ def count(*candidates: Any) -> int | None:
     for value in candidates:
         if type(value) in (int, float) and 0 <= value < 2**40:
             return int(value)
+        if type(value) is str:
+            return count(msgspec.convert(value, int, strict=False))  # raises unless it is a number
     return None

@@ -6,13 +6,14 @@ the rest, a chunk costs one byte search.
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Final
 
 from msgspec.structs import replace
 
 from otel_prefixcache.prompt import LEAD_CHARACTERS
 from otel_prefixcache.records import Reply
-from otel_prefixcache.wire.dialect import MALFORMED, Dialect, decode
+from otel_prefixcache.wire.dialect import MALFORMED, Dialect, Json, decode, encode
 
 MAX_EVENT_BYTES: Final = 64 << 20
 _SCAN_BYTES: Final = 128 << 10
@@ -23,6 +24,25 @@ _NO_REPLY: Final = Reply()
 def _payload(event: bytes) -> bytes:
     lines = event.removeprefix(_BOM).split(b"\n")
     return b"\n".join([line[5:] for line in lines if line.startswith(b"data:")]).strip()
+
+
+def _read(read: Callable[[bytes], Reply], data: bytes, otherwise: Reply) -> tuple[Reply, bool]:
+    """Also says whether anything was unreadable. Output of an odd shape does not cost the usage."""
+    try:
+        return read(data), False
+    except (*MALFORMED, ValueError):
+        try:
+            return read(encode(_without_output(decode(data)))), True
+        except (*MALFORMED, ValueError):
+            return otherwise, True
+
+
+def _without_output(document: Json) -> Json:
+    return {
+        name: _without_output(value) if name in ("message", "response") else value
+        for name, value in document.items()
+        if name not in ("content", "choices", "output")
+    }
 
 
 class StreamReader:
@@ -98,7 +118,11 @@ class StreamReader:
     def _find_first_token(self, events: bytes) -> None:
         start = 0
         while (stop := events.find(b"\n\n", start)) >= 0:
-            data, start = _payload(events[start:stop]), stop + 2
+            event, start = events[start:stop], stop + 2
+            data = _payload(event)
+            if not data and event.startswith(b"{"):  # the server did not stream after all
+                self._events += 1
+                self._reply, self.unreadable = _read(self._dialect.reply, event, self._reply)
             if not data or data == b"[DONE]":
                 continue
             self._events += 1
@@ -123,10 +147,10 @@ class StreamReader:
         return (_payload(events[start:stop]) for start, stop in sorted(spans))
 
     def _fold(self, data: bytes) -> None:
-        try:
-            self._reply = self._dialect.fold(self._reply, data) if data else self._reply
-        except MALFORMED:
-            self.unreadable = True
+        if data:
+            fold = partial(self._dialect.fold, self._reply)
+            self._reply, unreadable = _read(fold, data, self._reply)
+            self.unreadable |= unreadable
 
     def _note_output(self, events: bytes) -> None:
         text_delta, call_id = self._dialect.text_delta, self._dialect.call_id
@@ -161,11 +185,9 @@ class BodyReader:
 
     def finish(self) -> Reply:
         body, self._chunks = b"".join(self._chunks), []
-        try:
-            return self._dialect.reply(body.removeprefix(_BOM))
-        except (*MALFORMED, ValueError):
-            self.unreadable = bool(body)
-            return _NO_REPLY
+        reply, unreadable = _read(self._dialect.reply, body.removeprefix(_BOM), _NO_REPLY)
+        self.unreadable = unreadable and bool(body)
+        return reply
 
 
 class UsageChunkFilter:
