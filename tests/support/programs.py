@@ -1,4 +1,4 @@
-"""Outside programs and data that some tests need."""
+"""Outside programs that some tests need."""
 
 import os
 import shutil
@@ -22,14 +22,6 @@ def unavailable(reason):
 def require_program(name):
     """The path of a program on PATH."""
     return shutil.which(name) or unavailable(f"{name} is not on PATH")
-
-
-def require_data(name):
-    """The path of a file of recorded traffic."""
-    folder = os.environ.get("PREFIXCACHE_TEST_DATA")
-    if not folder or not Path(folder, name).is_file():
-        unavailable(f"PREFIXCACHE_TEST_DATA does not name a folder that holds {name}")
-    return Path(folder, name)
 
 
 def free_port():
