@@ -3,13 +3,15 @@
 from typing import Any
 
 from grafana_foundation_sdk.builders import (
-    bargauge,
+    common,
     dashboard,
+    piechart,
     stat,
     statetimeline,
     timeseries,
 )
 from grafana_foundation_sdk.models import common as style
+from grafana_foundation_sdk.models.piechart import PieChartLegendValues, PieChartType
 
 from grafana.generate import panels
 from grafana.generate import promql as q
@@ -85,18 +87,22 @@ def _state() -> list[Any]:
         .graph_mode(style.BigValueGraphMode.NONE)
     )
     patterns = (
-        bargauge.Panel()
+        piechart.Panel()
         .title("Share of each pattern")
         .description("Calls by their session's pattern. A session's first few are not judged.")
         .targets(instant({named(q.PATTERN): RANGE.pattern_share()}))
         .unit(RATIO)
-        .min(0)
-        .max(1)
-        .display_name(f"${{__field.labels.{q.PATTERN}}}")
         .no_value("No session is long enough yet")
         .reduce_options(last_value())
-        .display_mode(style.BarGaugeDisplayMode.BASIC)
-        .orientation(style.VizOrientation.HORIZONTAL)
+        .pie_type(PieChartType.DONUT)
+        .tooltip(common.VizTooltipOptions().mode(style.TooltipDisplayMode.SINGLE))
+        .legend(
+            piechart.PieChartLegendOptions()
+            .show_legend(True)
+            .display_mode(style.LegendDisplayMode.TABLE)
+            .placement(style.LegendPlacement.RIGHT)
+            .values([PieChartLegendValues.PERCENT])
+        )
     )
     return [
         verdict.span(10).height(6),

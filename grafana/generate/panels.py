@@ -7,6 +7,7 @@ from grafana_foundation_sdk.builders import common, dashboard, table
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.common import DataSourceRef, LegendDisplayMode, LegendPlacement
+
 from otel_prefixcache.analysis.causes import CAUSES
 
 TAG = "prefixcache"

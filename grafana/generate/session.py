@@ -76,24 +76,24 @@ def _group_by(key: str, reducers: Mapping[str, str]) -> DataTransformerConfig:
 
 def _worst_sessions() -> table.Panel:
     # Rows come sorted by turn, so "last" is the session's latest miss.
-    summaries: list[tuple[str, str, str, str | None, Mapping[str, Any]]] = [
-        (names.TOKENS_MISSED, "sum", "Missed tokens", "short", {}),
-        (names.COST_WASTED, "sum", "Wasted", "currencyUSD", {}),
-        (names.TURN, "count", "Misses", "short", {}),
-        (names.PATTERN, "last", "Pattern", None, panels.colored(panels.PATTERN_COLORS)),
-        (names.MISS_CAUSE, "last", "Latest cause", None, {}),
-        (names.MISS_PATH, "last", "Where", None, {}),
-        (names.REQUEST_MODEL, "last", "Model", None, {}),
+    summaries = [
+        ("sum", Column(names.TOKENS_MISSED, "Missed tokens", "short")),
+        ("sum", Column(names.COST_WASTED, "Wasted", "currencyUSD")),
+        ("count", Column(names.TURN, "Misses", "short")),
+        ("last", Column(names.PATTERN, "Pattern", style=panels.colored(panels.PATTERN_COLORS))),
+        ("last", Column(names.MISS_CAUSE, "Latest cause")),
+        ("last", Column(names.MISS_PATH, "Where")),
+        ("last", Column(names.REQUEST_MODEL, "Model")),
     ]
-    reducers = {field: reducer for field, reducer, *_ in summaries}
+    reducers = {column.field: reducer for reducer, column in summaries}
     link = {
         "title": "Show this session",
         "url": f"/d/{panels.TAG}-session?var-session=${{__value.raw:percentencode}}"
         "&${tempo:queryparam}&${service:queryparam}&${model:queryparam}&${__url_time_range}",
     }
     columns = [
-        Column(names.SESSION_ID, "Session", style={"links": [link]}),
-        *(Column(f"{field} ({reducer})", *shown) for field, reducer, *shown in summaries),  # type: ignore[arg-type]
+        Column(names.SESSION_ID, "Session", "string", style={"links": [link]}),
+        *(column._replace(field=f"{column.field} ({reducer})") for reducer, column in summaries),
     ]
     return panels.table_of(
         "Worst recent sessions",

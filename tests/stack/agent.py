@@ -6,6 +6,7 @@ Without --calls, the agent works until its standard input closes.
 """
 
 import argparse
+import contextlib
 import itertools
 import multiprocessing
 import os
@@ -72,6 +73,9 @@ def bad_deploy(client, history, call):
 
 
 def unreported(client, history, call):
+    if call == 0:
+        with contextlib.suppress(Exception):  # the provider refuses it, for the failed-calls panel
+            client.chat.completions.create(model="gpt-5", messages=None)
     messages = [{"role": "system", "content": RULES}, *history]
     chunks = client.chat.completions.create(model="gpt-5", messages=messages, stream=True)
     return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)

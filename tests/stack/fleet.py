@@ -27,12 +27,13 @@ class Run(NamedTuple):
     ended: float
 
 
-def stored(stack, service, metric, label=None):
+def stored(stack, service, metric, label=None, *matchers):
     """The sum of the latest samples, by a label. A histogram gives its count."""
     whole = ['le="+Inf"'] if metric.kind == "histogram" else []
-    latest = f"last_over_time({q.series(metric, q.one_of(q.JOB, service), *whole)}[1h])"
+    latest = f"last_over_time({q.series(metric, q.one_of(q.JOB, service), *whole, *matchers)}[1h])"
     return stack.by(label, f"{q.total(latest, *filter(None, [label]))} > 0")
 
 
 def is_stored(stack, service):
-    return stored(stack, service, names.TURNS) == {None: len(stack.agents[service].provider.calls)}
+    answered = len(stack.agents[service].provider.calls)
+    return stored(stack, service, names.TURNS, None, q.ANSWERED) == {None: answered}

@@ -14,7 +14,7 @@ from tests.stack.services import COMPOSE
 from tests.support.programs import ROOT, require_program, run
 
 GRAFANA = ROOT / "grafana"
-CORE_PANELS = {"barchart", "bargauge", "stat", "state-timeline", "table", "timeseries", "trend"}
+CORE_PANELS = {"barchart", "piechart", "stat", "state-timeline", "table", "timeseries", "trend"}
 
 
 def load(name):

@@ -212,6 +212,7 @@ def test_waste_is_what_the_missed_tokens_cost_over_reading_them(fleet):
 def test_calls_that_are_not_counted_are_shown(fleet):
     calls = len(fleet.stack.agents["unreported"].provider.calls)
     assert figure(fleet, "Calls without cache counts", ".*") == calls
+    assert figure(fleet, "Failed calls", ".*") == 1
     assert figure(fleet, "Instrumentation errors", ".*") == 0
 
 
