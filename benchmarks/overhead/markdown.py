@@ -9,6 +9,7 @@ from benchmarks.overhead.contenders import CONTENDERS, OURS
 from benchmarks.overhead.results import fastest_peer
 
 _ABSENT = "-"
+_FEWEST_FOR_ERROR = 6
 
 
 def heading(names):
@@ -72,7 +73,8 @@ def machine(versions, seconds):
 def _added(measured):
     if measured is None:
         return _ABSENT
-    figure = f"{_ms(measured.typical())} ±{_ms(measured.error())}"
+    error = _ms(measured.error()) if len(measured.samples) >= _FEWEST_FOR_ERROR else "?"
+    figure = f"{_ms(measured.typical())} ±{error}"
     return f"{figure} (failed check)" if measured.problems else figure
 
 

@@ -5,6 +5,7 @@ import cProfile
 import pstats
 import sys
 from pathlib import Path
+from time import thread_time_ns
 
 from benchmarks.overhead.cells import CELLS
 from benchmarks.overhead.worker import Bench, Run
@@ -15,7 +16,7 @@ _ROWS = 45
 
 def main(name, cell, calls):
     # Without built-ins, a function's own time includes the hashing and parsing that it calls.
-    profile = cProfile.Profile(builtins=False)
+    profile = cProfile.Profile(thread_time_ns, 1e-9, builtins=False)
     with asyncio.Runner() as runner:
         problems = Run(Bench(name), cell, calls, runner).measure(calls, profile)["problems"]
     rows = [
