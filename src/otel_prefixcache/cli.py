@@ -1,5 +1,6 @@
 """The `otel-prefixcache` command. Each command imports its own work, so `--help` is quick."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -56,7 +57,9 @@ def demo(
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program.")],
+    command: Annotated[
+        list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments.")
+    ],
     html: Html = None,
     save: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the turns as OTLP JSON, for `report`.")
@@ -77,7 +80,7 @@ def report(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE...",
+            metavar="FILE",
             help="OTLP JSON, a per-turn log or batch results. - is standard input.",
         ),
     ],
@@ -88,6 +91,7 @@ def report(
     """Report on saved turns, joined by session id."""
     from otel_prefixcache import commands
 
+    gc.disable()  # a report makes no cycles, and collecting would rescan millions of turns
     sys.exit(commands.report(files, html, as_json, fail_on_miss))
 
 

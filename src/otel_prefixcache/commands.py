@@ -1,10 +1,9 @@
 """What each command does. Each returns its exit code."""
 
-import gc
 import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import wraps
 from importlib.util import find_spec
@@ -118,7 +117,6 @@ def run(command: list[str], html: Path | None, save: Path | None, fail_on_miss: 
 def report(files: list[Path], html: Path | None, as_json: bool, fail_on_miss: bool) -> int:
     _check_writable([html], files)
     settings = Settings.load()
-    gc.disable()  # nothing here makes cycles, and collecting would rescan millions of turns
     with progress.reading() as watch:
         recording = readers.read(files, watch)
     with progress.spinner("Working out the report"):
@@ -126,7 +124,7 @@ def report(files: list[Path], html: Path | None, as_json: bool, fail_on_miss: bo
     for warning in summary.warnings:
         _say("Warning", warning)
     if as_json:
-        _print_json(_shareable(summary, settings).to_json())
+        _print_json(_shareable(summary, settings).json_pieces())
     else:
         terminal.show(summary, _console(sys.stdout))
     _write_page(html, summary, settings)
@@ -139,7 +137,7 @@ def diff(earlier: Path, later: Path, as_json: bool) -> int:
     miss = first_break(*prompts)
     if as_json:
         details = msgspec.to_builtins(miss) | {"advice": CAUSES[miss.cause].advice} if miss else {}
-        _print_json(msgspec.json.encode({"stable": not miss} | details))
+        _print_json([msgspec.json.encode({"stable": not miss} | details)])
     else:
         console = _console(sys.stdout)
         verdict = "breaks the prefix of" if miss else "keeps the prefix of"
@@ -162,8 +160,8 @@ def _say(label: str, message: str) -> None:
         print(text.printable(line), file=sys.stderr)
 
 
-def _print_json(encoded: bytes) -> None:
-    sys.stdout.buffer.write(encoded)
+def _print_json(pieces: Iterable[bytes]) -> None:
+    sys.stdout.buffer.writelines(pieces)
     sys.stdout.buffer.write(b"\n")
     sys.stdout.buffer.flush()
 

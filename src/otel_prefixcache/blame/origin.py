@@ -22,13 +22,17 @@ class Origin(Struct, frozen=True):
 
     @classmethod
     def here(cls, stack: Iterable[tuple[str, int]]) -> "Origin":
-        frames = [(_absolute(file), line) for file, line in stack if _rank(file)]
+        frames = [(_absolute(file), line or 0) for file, line in stack if _rank(file)]
         own = [frame for frame in frames if _rank(frame[0]) == 2]
         # Reading __file__ as an attribute would make a lazy module load itself.
         loaded = (_file_of(module) for module in list(sys.modules.values()))
         modules = {_absolute(file) for file in loaded if file and _rank(file) == 2}
+        try:
+            folder = str(Path.cwd())
+        except OSError:  # it was deleted
+            folder = "."
         # A program that was installed has no frames outside site-packages.
-        return cls(tuple(own or frames), tuple(sorted(modules)), str(Path.cwd()))
+        return cls(tuple(own or frames), tuple(sorted(modules)), folder)
 
 
 def _file_of(module: object) -> str | None:

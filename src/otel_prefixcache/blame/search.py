@@ -4,7 +4,9 @@ import linecache
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
+from math import inf
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -26,7 +28,7 @@ _WORD = re.compile(r"[^\W\d_]+|\d+|[^\s\"'\\]")
 _ESCAPED_SPACE = re.compile(r"\\+[nrt]")
 _ANCHOR = 28  # characters of fixed text to match, well inside an excerpt
 _SHORT, _SURE = 3, 10  # letters: a short anchor counts only close to the difference
-_CLOSE = 40
+_CLOSE = 48
 
 
 class _Anchor(NamedTuple):
@@ -39,6 +41,13 @@ class _Slot(NamedTuple):
     line: int
     left: _Anchor
     right: _Anchor
+    borrowed: bool
+
+
+class _Match(NamedTuple):
+    slot: _Slot
+    gaps: tuple[float, float]  # from the difference to the left and right anchors, inf if absent
+    letters: int
 
 
 class _Index(NamedTuple):
@@ -78,30 +87,46 @@ class Blamer:
         if miss.change in ("edited", "added") and (found := _literal_holding(excerpt, index)):
             return _source("text", *found, origin)
         left, right = _words(excerpt.after[: excerpt.at]), _words(excerpt.after[excerpt.at :])
-        ranked = [
-            (*score, slot.file not in calling, not slot.file.endswith(".py"), slot.file, slot.line)
-            for slot in index.slots
-            if (score := _score(slot, left, right))
-        ]
-        return _source("text", *min(ranked)[-2:], origin) if ranked else None
+        matches = [match for slot in index.slots if (match := _match(slot, left, right))]
+        slot = _innermost(matches, calling)
+        return _source("text", slot.file, slot.line, origin) if slot else None
 
 
-def _score(slot: _Slot, left: str, right: str) -> tuple[int, int] | None:
-    """Lower is better. Slots nest, and the one nearest the difference is the innermost."""
-    gaps, letters = [], 0
-    if slot.left.letters and (at := left.rfind(slot.left.words)) >= 0:
-        gaps.append(len(left) - at - len(slot.left.words))
-        letters += slot.left.letters
-    if slot.right.letters and (at := right.find(slot.right.words)) >= 0:
-        # With its fixed text missing from the left, this slot starts after the difference,
-        # unless its value is long enough to fill the excerpt.
-        if not gaps and slot.left.letters and slot.left.words in right[: at + 1]:
-            return None
-        gaps.append(at)
-        letters += slot.right.letters
-    if gaps and letters >= (_SHORT if min(gaps) <= _CLOSE else _SURE):
-        return min(gaps), -letters
-    return None
+def _match(slot: _Slot, left: str, right: str) -> _Match | None:
+    before = left.rfind(slot.left.words) if slot.left.letters else -1
+    after = right.find(slot.right.words) if slot.right.letters else -1
+    if before < 0 and (after < 0 or (slot.left.letters and slot.left.words in right)):
+        return None  # absent, or it starts after the difference
+    gaps = (
+        len(left) - before - len(slot.left.words) if before >= 0 else inf,
+        after if after >= 0 else inf,
+    )
+    letters = slot.left.letters * (before >= 0) + slot.right.letters * (after >= 0)
+    enough = _SHORT if min(gaps) <= _CLOSE else _SURE
+    return _Match(slot, gaps, letters) if letters >= enough else None
+
+
+def _innermost(matches: list[_Match], calling: frozenset[str]) -> _Slot | None:
+    """Slots nest, as in `clock_line + RULES`, and the innermost one made the text.
+
+    Gaps compare only on one side, because the difference can lie anywhere inside the value.
+    """
+
+    def nearness(match: _Match, side: int) -> tuple[object, ...]:
+        slot = match.slot
+        likelier = slot.file not in calling, not slot.file.endswith(".py"), slot.file, slot.line
+        return match.gaps[side], slot.borrowed, -match.letters, *likelier
+
+    finalists = []
+    for side in (0, 1):
+        best = min(matches, key=partial(nearness, side=side), default=None)
+        if best and best.gaps[side] < inf:
+            other = best.gaps[1 - side]
+            encloses = other < inf and any(match.gaps[1 - side] < other for match in matches)
+            finalists.append(
+                (min(best.gaps) > _CLOSE, encloses, best.slot.borrowed, side, best.slot)
+            )
+    return min(finalists)[-1] if finalists else None
 
 
 def _literal_holding(excerpt: Excerpt, index: _Index) -> tuple[str, int] | None:
@@ -138,8 +163,8 @@ def _index(folder: str, modules: frozenset[str]) -> _Index:
 
     def add(file: str, found: list[slots.Slot]) -> None:
         index.slots.extend(
-            _Slot(file, slot.line, _anchor(slot.left, "left"), _anchor(slot.right, "right"))
-            for slot in found
+            _Slot(file, line, _anchor(left, "left"), _anchor(right, "right"), borrowed)
+            for line, left, right, borrowed in found
         )
 
     trees = {file: tree for file in sorted(modules) if (tree := slots.parse(_read(file)))}

@@ -20,11 +20,16 @@ class Slot(NamedTuple):
     line: int
     left: str
     right: str
+    borrowed: bool = False  # all its fixed text comes from constants defined elsewhere
 
 
 class Literal(NamedTuple):
     line: int
     text: str
+
+
+class _Borrowed(str):
+    """Fixed text that a concatenation names rather than spells."""
 
 
 _Piece = str | int  # fixed text, or the line of a value
@@ -105,6 +110,8 @@ def _flatten(root: ast.expr, known: Mapping[str, ast.expr]) -> tuple[list[_Piece
         match node:
             case ast.BinOp(left, ast.Add(), right):
                 pending += [(right, used_at), (left, used_at)]
+            case ast.BinOp(value, ast.Mult()) if used_at:
+                pending.append((value, used_at))
             case ast.JoinedStr(values):
                 pending += [(value, used_at) for value in reversed(values)]
             case ast.FormattedValue(value):
@@ -120,7 +127,10 @@ def _flatten(root: ast.expr, known: Mapping[str, ast.expr]) -> tuple[list[_Piece
                 pending.append((receiver if strips else node.args[0], used_at))
             case _:
                 fixed = node.value if isinstance(node, ast.Constant) else None
-                pieces.append(fixed if isinstance(fixed, str) else used_at or node.lineno)
+                if isinstance(fixed, str):
+                    pieces.append(_Borrowed(fixed) if used_at else fixed)
+                else:
+                    pieces.append(used_at or node.lineno)
                 if not used_at:
                     operands.append(node)
     return pieces, operands
@@ -139,13 +149,16 @@ def _split(text: str, line: int, last_line: int | None = None) -> list[_Piece]:
 
 
 def _slots(pieces: list[_Piece]) -> Iterator[Slot]:
-    texts, lines = [""], []
+    texts, spelled, lines = [""], [False], []
     for piece in pieces:
         if isinstance(piece, str):
             texts[-1] += piece
+            spelled[-1] |= not isinstance(piece, _Borrowed) and bool(piece.strip())
         else:
             lines.append(piece)
             texts.append("")
-    for line, left, right in zip(lines, texts, texts[1:], strict=False):
+            spelled.append(False)
+    for i, line in enumerate(lines):
+        left, right = texts[i][-_REACH:], texts[i + 1][:_REACH]
         if left.strip() or right.strip():
-            yield Slot(line, left[-_REACH:], right[:_REACH])
+            yield Slot(line, left, right, borrowed=not (spelled[i] or spelled[i + 1]))

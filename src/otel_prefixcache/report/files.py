@@ -35,7 +35,8 @@ def explain(error: Exception) -> str:
         return _TOO_DEEP
     if isinstance(error, json.JSONDecodeError):
         return f"not valid JSON: {error.msg.removesuffix(' at')} (column {error.colno})"
-    return str(error).replace("`$.", "`").replace("JSON is malformed", "not valid JSON")
+    message = str(error).replace("`$.", "`").replace("JSON is malformed", "not valid JSON")
+    return message.replace("Input data was truncated", "not valid JSON: the line is cut short")
 
 
 @contextmanager

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from heapq import nlargest
 from itertools import accumulate, combinations
+from random import Random
 from statistics import median
 
 from msgspec import Struct
@@ -10,7 +12,7 @@ from msgspec import Struct
 from otel_prefixcache.report.recording import Point
 
 _MIN_TURNS = 10
-_MAX_SAMPLE = 200
+_MAX_SAMPLE, _LARGEST = 300, 10
 _MIN_SPREAD = 500  # uncached tokens between the third smallest turn and the third largest
 _MIN_AGREEMENT = 0.85
 
@@ -38,12 +40,11 @@ def fit_ttft(points: Sequence[Point]) -> Fit | None:
     timed = [p for p in points if p.ttft is not None and p.input and p.cache_read is not None]
     if len(timed) < _MIN_TURNS:
         return None
-    timed.sort(key=_uncached)
-    size = min(len(timed), _MAX_SAMPLE)
-    chosen = (timed[i * (len(timed) - 1) // (size - 1)] for i in range(size))
-    # Misses can be rare, and they are what fixes the slope: always keep the largest turns.
-    largest = timed[-_MAX_SAMPLE // 10 :] if len(timed) > size else []
-    sample = sorted((_uncached(p), p.ttft or 0.0) for p in (*chosen, *largest))
+    chosen = timed
+    if len(timed) > _MAX_SAMPLE:
+        # Misses can be rare, and they are what fixes the slope: always keep the largest turns.
+        chosen = Random(0).sample(timed, _MAX_SAMPLE) + nlargest(_LARGEST, timed, key=_uncached)
+    sample = sorted((_uncached(point), point.ttft or 0.0) for point in chosen)
     if sample[-3][0] - sample[2][0] < _MIN_SPREAD:
         return None
 

@@ -11,6 +11,7 @@ from otel_prefixcache.models import plain_name
 from otel_prefixcache.pricing import PriceBook
 from otel_prefixcache.records import Usage
 from otel_prefixcache.report import text
+from otel_prefixcache.report.latency import Fit
 from otel_prefixcache.report.money import rates_of
 from otel_prefixcache.report.recording import Call, grouped, known_sum
 from otel_prefixcache.report.sessions import BROKEN, Curves, Session
@@ -35,10 +36,10 @@ class Note(Struct, frozen=True):
 
 
 def write(
-    calls: list[Call], sessions: list[Session], curves: Curves, book: PriceBook
+    calls: list[Call], sessions: list[Session], curves: Curves, book: PriceBook, log_fit: Fit | None
 ) -> list[Note]:
     return [
-        *_unexplained_patterns(sessions),
+        *_unexplained_patterns(sessions, curves, log_fit),
         *_longer_lifetime(calls, book),
         *_long_lifetime_for_changing_prefix(calls, book),
         *_unread_writes(calls, curves, book),
@@ -58,16 +59,31 @@ def _cause(call: Call) -> str | None:
     return call.verdict.miss.cause if call.verdict and call.verdict.miss else None
 
 
-def _unexplained_patterns(sessions: list[Session]) -> Iterator[Note]:
+def _unexplained_patterns(
+    sessions: list[Session], curves: Curves, fit: Fit | None
+) -> Iterator[Note]:
+    """Without prompts a volatile tail cannot be told from a miss, so these are upper bounds."""
     unexplained = (s for s in sessions if s.pattern in BROKEN and not s.causes)
+    notes = []
     for pattern, alike in grouped(unexplained, lambda session: session.pattern).items():
-        unread = sum(session.input_tokens - session.cache_read_tokens for session in alike)
+        unread = sum(
+            max(0, min(earlier.input, later.input) - later.cache_read)
+            for session in alike
+            for earlier, later in pairwise(curves[session.id])
+            if earlier.input and later.input and later.cache_read is not None
+        )
+        wait = f" ({text.seconds(unread * fit.prefill_s_per_token)} of prefill)" if fit else ""
+        sentence = (
+            f"{pattern} in {text.count(len(alike), 'session')}: up to {text.tokens(unread)} tokens "
+            f"were sent again but not read from the cache{wait}. {_USUAL_CAUSES[pattern]}"
+        )
+        notes.append(Note(pattern, sentence, unread))
+    yield from sorted(notes, key=lambda note: note.tokens or 0, reverse=True)
+    if notes:
         yield Note(
-            pattern,
-            f"{pattern} in {text.count(len(alike), 'session')}, with {text.tokens(unread)} input "
-            f"tokens not read from the cache. {_USUAL_CAUSES[pattern]} To find the cause, start "
-            "the program with `otel-prefixcache run`.",
-            unread,
+            "no_cause",
+            "Token counts show a pattern, not its cause. For the cause and the line behind it, "
+            "start the program with `otel-prefixcache run`.",
         )
 
 

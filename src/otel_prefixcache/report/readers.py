@@ -73,7 +73,11 @@ class _Reader:
         self._found += 1
         # The usual logger writes 0 when no token was streamed.
         point = Point(line.turn, total, cached, line.ttft_s or None)
-        self.recording.logged[str(line.session)].append(point)
+        logged, name = self.recording.logged, str(line.session)
+        if points := logged.get(name):
+            points.append(point)
+        else:
+            logged[name] = [point]
 
     def _take_other(self, text: str, as_log: Exception) -> None:
         keys = _decode_keys(text).keys() if text.startswith("{") else set[str]()
@@ -92,10 +96,8 @@ class _Reader:
         if result := batches.read_result(text.encode()):
             _, reply = result
             self._add(None, Call(model=reply.model, batch=True, reply=reply, error=reply.error))
-        elif _decode_keys(text).keys() & {"result", "response", "error"}:
-            self._add(None, Call(model=None, batch=True, error="no_reply"))
         else:
-            raise ValueError("this is a batch's input. `report` reads its results")
+            self._add(None, Call(model=None, batch=True, error="no_reply"))
 
     def _add(self, identity: object, record: Call | Task) -> None:
         self._found += 1

@@ -1,7 +1,6 @@
 """What a report is made from, whether it came from files or from a running program."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Literal, Self, TypeVar
 
@@ -94,7 +93,7 @@ class Recording:
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self.tasks: list[Task] = []
-        self.logged: defaultdict[str, list[Point]] = defaultdict(list)  # by session id
+        self.logged: dict[str, list[Point]] = {}  # by session id
         self.warnings: list[str] = []
 
 

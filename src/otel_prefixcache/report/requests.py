@@ -63,6 +63,6 @@ def read_prompts(named: Iterable[tuple[str, Request]], api: Api | None = None) -
         prompts = []
         for name, request in named:  # noqa: B007
             prompts.append(wire.read_prompt(api, msgspec.json.encode(request)))
-    except (wire.Unreadable, *files.DECODE_ERRORS) as error:
+    except files.DECODE_ERRORS as error:
         raise BadInput(f"{name}: {files.explain(error)}") from None
     return prompts

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import count, pairwise
 from operator import attrgetter
 
 from msgspec import Struct
@@ -11,7 +11,7 @@ from otel_prefixcache.analysis.patterns import Curve
 from otel_prefixcache.analysis.rules import RuleBook
 from otel_prefixcache.records import Pattern
 from otel_prefixcache.report import text
-from otel_prefixcache.report.recording import Call, Point, Recording, known_sum
+from otel_prefixcache.report.recording import Call, Point, Recording, grouped, known_sum
 
 BROKEN: tuple[Pattern, ...] = ("flat_zero", "steady_decline", "sawtooth")
 
@@ -32,23 +32,24 @@ class Session(Struct, gc=False):
 
 
 def join(recording: Recording) -> tuple[Curves, list[str]]:
-    """Each session's turns in order, and warnings about ids that were used twice."""
-    curves: Curves = {}
-    for call in sorted(recording.calls, key=attrgetter("started")):
-        if call.verdict:
-            curves.setdefault(call.verdict.session_id, []).append(Point.of(call))
+    """Each session's turns in order, and warnings about ids that were used twice.
 
+    It takes over the recording's logged turns, since a copy of a million sessions is large.
+    """
+    curves, recording.logged = recording.logged, {}
     reused = []
-    for name, points in recording.logged.items():
-        attempt = 1
-        for run in _runs(points):
-            unused = name
-            while unused in curves or (unused != name and unused in recording.logged):
-                attempt += 1
-                unused = f"{name} (run {attempt})"
-            curves[unused] = run
-        if attempt > 1:
+    for name in [name for name, points in curves.items() if not _ascending(points)]:
+        curves[name], *again = _runs(curves[name])
+        _add_runs(curves, name, again)
+        if again:
             reused.append(name)
+    calls = sorted(recording.calls, key=attrgetter("started"))
+    for session_id, own in grouped(calls, lambda c: c.verdict and c.verdict.session_id).items():
+        if isinstance(session_id, str):
+            if session_id in curves:
+                _add_runs(curves, session_id, [curves[session_id]])
+                reused.append(session_id)
+            curves[session_id] = list(map(Point.of, own))
     if not reused:
         return curves, []
     return curves, [
@@ -57,11 +58,14 @@ def join(recording: Recording) -> tuple[Curves, list[str]]:
     ]
 
 
+def _add_runs(curves: Curves, name: str, runs: list[list[Point]]) -> None:
+    unused = (label for number in count(2) if (label := f"{name} (run {number})") not in curves)
+    for run in runs:
+        curves[next(unused)] = run
+
+
 def _runs(points: list[Point]) -> Iterator[list[Point]]:
     """Order by turn number. A second run under the same id must not be shuffled into the first."""
-    if _ascending(points):
-        yield points
-        return
     first = min(point.number for point in points)
     # Reversed or shuffled lines have one first turn; a retry repeats it back to back.
     starts = [
@@ -102,7 +106,8 @@ def _pattern(points: list[Point], rules: RuleBook) -> Pattern:
             judged = (
                 call.verdict.outcome != "too_short"
             )  # one worker's "cold" may follow another's turn
-            curve.add(point.input, point.cache_read, judged=judged, step=step)
+            hit = call.verdict.outcome == "hit"
+            curve.add(point.input, point.cache_read, judged=judged, hit=hit, step=step)
         else:
             curve.add(point.input, point.cache_read)
     return curve.pattern
@@ -124,9 +129,13 @@ def _add_verdicts(session: Session, calls: list[Call]) -> None:
     session.wasted_usd = known_sum(call.wasted_usd for call in calls)
 
 
-def worst_first(session: Session) -> tuple[bool, int]:
-    broken = session.pattern in BROKEN
-    lost = session.missed_tokens
-    if lost is None:
-        lost = session.input_tokens - session.cache_read_tokens if broken else 0
-    return not (broken or session.causes), -lost
+def worst_first(sessions: list[Session]) -> list[Session]:
+    def lost(session: Session) -> int:
+        if session.missed_tokens is None:
+            return session.input_tokens - session.cache_read_tokens
+        return session.missed_tokens
+
+    faulty = sorted(
+        (s for s in sessions if s.pattern in BROKEN or s.causes), key=lost, reverse=True
+    )
+    return faulty + [s for s in sessions if not (s.pattern in BROKEN or s.causes)]

@@ -1,7 +1,7 @@
 """A recording reduced to what every kind of report shows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -64,21 +64,24 @@ class Report(Struct, kw_only=True):
             place.source = place.source and msgspec.structs.replace(place.source, code=None)
         return msgspec.structs.replace(self, findings=findings)
 
-    def to_json(self) -> bytes:
+    def json_pieces(self) -> Iterator[bytes]:
+        """One JSON object, in pieces, because its sessions can run to hundreds of megabytes."""
         fields = msgspec.structs.asdict(self)
-        del fields["curves"]
-        return msgspec.json.encode(fields)
+        del fields["curves"], fields["sessions"]
+        yield b'{"sessions":['
+        for index, session in enumerate(self.sessions):
+            yield (b"," if index else b"") + msgspec.json.encode(session)
+        yield b"]," + msgspec.json.encode(fields)[1:]
 
 
 def summarise(recording: Recording, settings: Settings) -> Report:
     calls = recording.calls
     book = money.price(calls, settings)
+    logged = [point for points in recording.logged.values() for point in points]
     curves, warnings = sessions.join(recording)
     rules = RuleBook(settings.cache_rules)
     described = [sessions.describe(name, points, rules) for name, points in curves.items()]
-    described.sort(key=sessions.worst_first)
 
-    logged = [point for points in recording.logged.values() for point in points]
     tasks = money.task_spend(calls, recording.tasks)
     by_model = grouped(calls, lambda call: call.model)
     models = []
@@ -95,12 +98,12 @@ def summarise(recording: Recording, settings: Settings) -> Report:
     if logged:
         overall.ttft_fit = fit_ttft(logged)
     return Report(
-        sessions=described,
+        sessions=sessions.worst_first(described),
         patterns=dict(Counter(session.pattern for session in described)),
         totals=overall,
         models=models,
         findings=find(calls, {totals.model: totals.ttft_fit for totals in models}),
-        notes=notes.write(calls, described, curves, book),
+        notes=notes.write(calls, described, curves, book, overall.ttft_fit),
         warnings=[*recording.warnings, *warnings],
         curves=curves,
     )

@@ -30,7 +30,7 @@ def show(report: Report, console: Console) -> None:
     console.print(Text(tables.headline(report), "bold"))
     if report.sessions:
         console.print()
-        console.print(_sessions(report, console))
+        _sessions(report, console)
     if report.findings:
         _heading(console, "Findings, by tokens lost")
         for rank, finding in enumerate(report.findings, 1):
@@ -60,33 +60,46 @@ def _table(first: str, *others: str) -> Table:
     return table
 
 
-def _sessions(report: Report, console: Console) -> Table:
+def _sessions(report: Report, console: Console) -> None:
     levels = "_.-=+*%#" if console.options.ascii_only else "▁▂▃▄▅▆▇█"
     table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
-    table.add_column("Session", overflow="fold")
-    for header in ("Pattern", "Turns", "Hit ratio", "", "TTFT", "last"):
+    for header in ("Session", "Pattern", "Turns", "Hit ratio", "", "TTFT", "last"):
         right = header in ("Turns", "", "last")
-        table.add_column(header, no_wrap=True, justify="right" if right else "left")
+        table.add_column(header, overflow="fold", justify="right" if right else "left")
     shown = report.sessions[:_MAX_SESSIONS]
     curves = [report.curves[session.id] for session in shown]
     waits = [_squeeze([point.ttft for point in points]) for points in curves]
     # One scale for every row, or a healthy session's jitter would look like a climb.
-    slowest = max((wait for row in waits for wait in row if wait), default=1)
-    for session, points, wait in zip(shown, curves, waits, strict=True):
-        colour = _COLOURS[session.pattern]
-        table.add_row(
-            Text(text.printable(session.id)[:200]),
-            Text(session.pattern, colour),
-            text.tokens(session.turns),
-            Text(_spark(_squeeze([point.hit_ratio for point in points]), 1, levels), colour),
-            text.percent(session.hit_ratio),
+    slowest = max([1.0, *(wait for row in waits for wait in row if wait)])
+    rows = [
+        [
+            Text(session.pattern, _COLOURS[session.pattern]),
+            Text(text.tokens(session.turns)),
+            Text(
+                _spark(_squeeze([p.hit_ratio for p in points]), 1, levels),
+                _COLOURS[session.pattern],
+            ),
+            Text(text.percent(session.hit_ratio)),
             Text(_spark(wait, slowest, levels), "cyan"),
-            text.seconds(points[-1].ttft),
-        )
+            Text(text.seconds(points[-1].ttft)),
+        ]
+        for session, points, wait in zip(shown, curves, waits, strict=True)
+    ]
+    taken = sum(
+        1 + max(len(str(column.header)), *map(len, cells))
+        for column, cells in zip(table.columns[1:], zip(*rows, strict=True), strict=True)
+    )
+    for session, row in zip(shown, rows, strict=True):
+        table.add_row(Text(_shorten(text.printable(session.id), console.width - taken)), *row)
+    console.print(table)
     if hidden := len(report.sessions) - len(shown):
-        table.caption_justify = "left"
-        table.caption = f"and {hidden:,} more. In all: {tables.pattern_counts(report)}."
-    return table
+        console.print(f"and {hidden:,} more. In all: {tables.pattern_counts(report)}.")
+
+
+def _shorten(name: str, room: int) -> str:
+    """Ids differ at either end, so the middle goes."""
+    room = max(room, 9)
+    return name if len(name) <= room else f"{name[: room // 2 - 1]}..{name[1 - (room + 1) // 2 :]}"
 
 
 def _squeeze(values: Sequence[float | None]) -> list[float | None]:

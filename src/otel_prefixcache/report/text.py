@@ -37,7 +37,7 @@ def seconds(value: float | None) -> str:
 def dollars(usd: float | None) -> str:
     if usd is None:
         return UNKNOWN
-    digits = 4 if 0 < abs(usd) < 0.1 else 2
+    digits = 2 if not usd or abs(usd) >= 0.1 else 3 if abs(usd) >= 0.01 else 4
     return f"{'-' if usd < 0 else ''}${abs(usd):,.{digits}f}"
 
 

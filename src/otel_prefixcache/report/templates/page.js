@@ -76,7 +76,7 @@ function layerState(curve, layer, i) {
     const broke = CACHE_ORDER.indexOf(miss.layer);
     return CACHE_ORDER.indexOf(layer) < broke && curve.read[i] ? "intact" : "lost";
   }
-  return i === 0 && !curve.read[i] ? "new" : "intact";
+  return curve.read[i] === 0 || (i === 0 && !curve.read[i]) ? "new" : "intact";
 }
 
 function layerMap(curve) {

@@ -1,0 +1,123 @@
+"""Times the command line, each case in a new process.
+
+    python benchmarks/report_speed.py [--turns 1000000] [--spans 100000]
+
+The goals: a million log turns in 10 seconds and 500 MB, `--help` in 0.3 seconds, `demo` in 15.
+"""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from otel_prefixcache.records import Miss, Reply, Turn, Usage, Verdict
+from otel_prefixcache.report import otlp
+from otel_prefixcache.report.recording import Call
+
+LIVE_SESSIONS = 100  # interleaved, as a server writes them
+
+
+def turns(total, length):
+    """Session, turn, input, read and TTFT. One session in ten never hits."""
+    chance = random.Random(1)
+    live = min(LIVE_SESSIONS, total // length)
+    for index in range(total):
+        wave, within = divmod(index, live * length)
+        turn, slot = divmod(within, live)
+        session = wave * live + slot
+        size = 4000 + 700 * (turn % 250)
+        read = 0 if turn == 0 or session % 10 == 9 or chance.random() < 0.02 else size - 700
+        ttft = 0.2 + (size - read) * 5e-5 + chance.expovariate(10)
+        yield f"{session:032x}", turn + 1, size, read, round(ttft, 3)
+
+
+def write_log(path, total, length):
+    with path.open("w") as file:
+        for session, turn, size, read, ttft in turns(total, length):
+            line = {"session": session, "turn": turn, "ttft_s": ttft, "input_total": size}
+            line |= {"cached": read, "cache_hit_ratio": round(read / size, 3)}
+            print(json.dumps(line), file=file)
+
+
+def write_spans(path, total):
+    miss = Miss("system_changed", "system", "timestamp", "system", 31)
+    with path.open("wb") as file:
+        for index, (session, number, size, read, ttft) in enumerate(turns(total, 40)):
+            verdict = Verdict(session, number, "hit" if read else "cold", "healthy")
+            if number > 1 and not read:
+                verdict = Verdict(session, number, "miss", "flat_zero", miss, size - 700, 5, 300)
+            turn = Turn(
+                api="messages",
+                provider="anthropic",
+                model="claude-sonnet-5-5",
+                started=1.8e9 + index,
+                duration=ttft + 2,
+                ttft=ttft,
+                reply=Reply(f"msg_{index}", usage=Usage(size, read, size - read, 200)),
+                hashes=dict.fromkeys(("tools", "system", "history"), f"{index:016x}"),
+                verdict=verdict,
+            )
+            file.write(otlp.turn_line(turn, Call.of(turn), excerpts=False))
+
+
+def write_request(path, last_word):
+    messages = [
+        {"role": ("user", "assistant")[i % 2], "content": f"Message {i}. " + "word " * 400}
+        for i in range(2001)
+    ]
+    messages[1990]["content"] += last_word
+    path.write_text(json.dumps({"model": "gpt-5.5", "messages": messages}))
+
+
+def measure(label, *arguments, runs=3, expect=0):
+    walls, cpus, peaks = [], [], []
+    for _ in range(runs):
+        started = time.perf_counter()
+        command = [sys.executable, "-m", "otel_prefixcache", *map(str, arguments)]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, status, used = os.wait4(process.pid, 0)
+        walls.append(time.perf_counter() - started)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode != expect:
+            sys.exit(f"{label}: exit code {process.returncode}")
+        cpus.append(used.ru_utime + used.ru_stime)
+        peaks.append(used.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+    wall, cpu = statistics.median(walls), statistics.median(cpus)
+    print(f"{label:<52}{wall:>8.2f}{cpu:>8.2f}{max(peaks):>9.0f}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--turns", type=int, default=1_000_000)
+    parser.add_argument("--spans", type=int, default=100_000)
+    args = parser.parse_args()
+
+    print(f"{'median of 3 runs (9 for --help)':<52}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}")
+    measure("--help", "--help", runs=9)
+    measure("demo", "demo")
+    measure("run -- python -c pass", "run", "--", sys.executable, "-c", "pass")
+    with tempfile.TemporaryDirectory() as folder:
+        data, other, page = (Path(folder, name) for name in ("data", "other", "page.html"))
+        write_log(data, 40, 40)
+        measure("report, 40 log turns", "report", data)
+        for length in (40, 4, 1, args.turns):
+            write_log(data, args.turns, length)
+            label = f"report, {args.turns:,} log turns, {length:,} a session"
+            measure(label, "report", data)
+            if length == 40:
+                measure("  with --json --html", "report", data, "--json", "--html", page)
+        write_spans(data, args.spans)
+        measure(f"report, {args.spans:,} OTLP spans", "report", data)
+        write_request(data, "one")
+        write_request(other, "two")
+        measure("diff, two 4 MB requests", "diff", data, other, expect=1)
+
+
+if __name__ == "__main__":
+    main()

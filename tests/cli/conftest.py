@@ -1,0 +1,45 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import child_env
+
+COMMAND = Path(sys.executable).with_name("otel-prefixcache")
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts the installed command in an empty folder, with no terminal."""
+    started = []
+
+    def start(*arguments, env=None, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = subprocess.Popen(
+            [COMMAND, *arguments],
+            env=child_env(COLUMNS="80", NO_COLOR="1", **env or {}),
+            cwd=tmp_path,
+            text=True,
+            start_new_session=True,
+            **pipes | options,
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def cli(start):
+    """Runs it to its end."""
+
+    def cli(*arguments, env=None, stdin=""):
+        process = start(*arguments, env=env)
+        out, err = process.communicate(stdin, timeout=300)
+        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    return cli

@@ -1,0 +1,179 @@
+import gzip
+import json
+
+import pytest
+
+from otel_prefixcache import commands
+from otel_prefixcache.report import files
+from tests.report.samples import READS, export, jsonl, log, span
+
+LOG = log("sawtooth", "café") + log("healthy")
+SPANS = [export(span("café", turn, 5000 * turn, 5000 * (turn - 1))) for turn in (1, 2, 3)]
+SAVED_AS = {
+    "bom": lambda values: jsonl(values).encode("utf-8-sig"),
+    "utf-16": lambda values: jsonl(values).encode("utf-16"),
+    "crlf": lambda values: jsonl(values).replace("\n", "\r\n"),
+    "cr": lambda values: jsonl(values).replace("\n", "\r"),
+    "blank lines": lambda values: "\n \n" + jsonl(values).replace("\n", "\n\n"),
+    "no last newline": lambda values: jsonl(values).rstrip(),
+    "extra keys": lambda values: jsonl({"note": [1, {}]} | value for value in values),
+    "reordered keys": lambda values: "\n".join(json.dumps(v, sort_keys=True) for v in values),
+    "joined by cat": lambda values: "\ufeff" + jsonl(values[:1]) + "\ufeff" + jsonl(values[1:]),
+    "array": json.dumps,
+    "indented array": lambda values: json.dumps(values, indent=2),
+    "through jq": lambda values: "\n".join(json.dumps(value, indent=2) for value in values),
+    "padded by a crash": lambda values: jsonl(values) + "\0" * 100,
+}
+
+
+@pytest.mark.parametrize("values", [LOG, SPANS], ids=["log", "otlp"])
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_the_way_a_file_was_saved_changes_nothing(report, values, form):
+    clean = report.json(values)
+    assert "café" in [session["id"] for session in clean["sessions"]]
+    assert report.json(SAVED_AS[form](values)) == clean
+
+
+@pytest.mark.parametrize("pattern", READS)
+def test_a_plain_log_gives_the_pattern(report, pattern):
+    lines = log(pattern)
+    (session,) = report.json(lines)["sessions"]
+    assert (session["id"], session["pattern"], session["turns"]) == (pattern, pattern, 12)
+    assert session["hit_ratio"] == pytest.approx(sum(line["cached"] for line in lines) / 126_000)
+
+
+def test_missing_is_not_zero(report):
+    lines = [line | {"ttft_s": 0, "cached": None} for line in log()]
+    result = report.json(lines)
+    assert result["sessions"][0]["hit_ratio"] is None
+    assert result["sessions"][0]["pattern"] == "undetermined"
+    assert result["totals"]["ttft_p95_s"] is None
+    assert result["totals"]["cost_usd"] is None
+
+
+def test_numbers_written_as_text_or_floats_are_read(report):
+    lines = log(session=7)
+    respelled = [
+        line | {"turn": str(line["turn"]), "cached": 1.0 * line["cached"]} for line in lines
+    ]
+    assert report.json(respelled) == report.json(lines)
+
+
+def test_workers_logs_are_joined_by_session_and_turn(report):
+    assert report.json(LOG[1::2], LOG[::2]) == report.json(LOG)
+
+
+def test_two_runs_under_one_id_are_not_shuffled_together(report):
+    result = report.json(log("flat_zero", "s") + log("healthy", "s"))
+    assert {s["id"]: s["pattern"] for s in result["sessions"]} == {
+        "s": "flat_zero",
+        "s (run 2)": "healthy",
+    }
+    assert "turn numbers start again" in report.err
+
+
+def test_workers_spans_are_joined_in_time_order(report):
+    """Each worker numbers its own turns, and sees too few to name the pattern."""
+    spans = [
+        span("s", line["turn"] // 3 + 1, line["input_total"], line["cached"], at=line["turn"])
+        for line in log("sawtooth")
+    ]
+    (session,) = report.json(*([export(*spans[worker::3])] for worker in range(3)))["sessions"]
+    assert (session["turns"], session["pattern"]) == (12, "sawtooth")
+
+
+def test_sampled_spans_keep_the_pattern_that_their_process_saw(report):
+    spans = [span("s", turn, 1000 * turn, 0, pattern="flat_zero") for turn in (3, 40)]
+    assert report.json([export(*spans)])["sessions"][0]["pattern"] == "flat_zero"
+
+
+def test_resent_spans_other_scopes_and_other_signals_are_left_out(report):
+    others = [export(span("x", 1, 9, 0), scope="com.anthropic.sdk.python"), {"resourceMetrics": []}]
+    assert report.json(SPANS + others + SPANS[:1]) == report.json(SPANS)
+
+
+@pytest.mark.parametrize("values", [LOG, SPANS], ids=["log", "otlp"])
+def test_a_last_line_cut_anywhere_is_skipped_with_a_warning(report, values):
+    whole, last = jsonl(values[1:]).encode(), jsonl(values[:1]).encode()
+    for length in range(1, len(last) - 1, 1 if values is LOG else 23):
+        assert report.json(whole + last[:length])["totals"]["turns"] == len(values) - 1
+        assert f"line {len(values)}: skipped, because this last line is cut short" in report.err
+
+
+GOOD = jsonl(LOG[:1])
+BAD = {
+    "empty": ("", ": the file is empty"),
+    "blank": ("\ufeff\r\n\r\n", ": the file is empty"),
+    "csv": ("session,turn\na,1\n", "line 1: not valid JSON"),
+    "cut in the middle": (GOOD + GOOD[:30] + "\n" + GOOD, "line 2: not valid JSON"),
+    "bad last line": (GOOD + "{'session': 'a'}\n", "line 2: not valid JSON"),
+    "wrong type": ([LOG[0], LOG[1] | {"cached": "many"}], "line 2: Expected `int | null`"),
+    "negative": ([LOG[0] | {"input_total": -1}], "line 1: Expected `int` >= 0 - at `input_total`"),
+    "missing key": ([{"session": "a", "turn": 1, "cached": 0}], "required field `input_total`"),
+    "other json": ([{"a": 1}], "line 1: unknown format"),
+    "a number": (GOOD + "5\n", "line 2: unknown format"),
+    "a request": ([{"model": "m", "messages": []}], "use `diff`"),
+    "no calls": ([export(scope="other")], "holds no model calls"),
+    "bad attribute": ([export(span("s", "x", 1, 0, at=1))], "prefixcache.turn"),
+    "windows-1252": (jsonl(LOG[12:13] + LOG[:2]).encode("cp1252"), "line 2: not UTF-8"),
+    "compressed": (gzip.compress(GOOD.encode()), "not UTF-8"),
+    "deep": ('{"a":' + "[" * 100_000 + "]" * 100_000 + "}", "line 1: JSON nested too deeply"),
+    "bad item": (json.dumps([LOG[0], {"cached": 1}], indent=0), "line 10: Object missing"),
+    "open array": (json.dumps(LOG)[:-1], "the array is never closed"),
+    "batch input": ([{"custom_id": "a", "params": {}}], "line 1: not a batch result"),
+}
+
+
+@pytest.mark.parametrize("case", BAD)
+def test_bad_input_names_the_file_the_line_and_the_cause(report, case):
+    content, message = BAD[case]
+    assert report(content).code == 2
+    assert report.err.startswith(f"Error: {report.folder / 'turns0.jsonl'}")
+    assert message in report.err
+    assert report.out == ""
+
+
+def test_a_missing_file_or_a_folder_is_named(tmp_path, capsys):
+    assert commands.report([tmp_path / "absent"], None, False, False) == 2
+    assert commands.report([tmp_path], None, False, False) == 2
+    assert capsys.readouterr().err.splitlines() == [
+        f"Error: {tmp_path / 'absent'}: No such file or directory.",
+        f"Error: {tmp_path}: Is a directory.",
+    ]
+
+
+@pytest.mark.parametrize("content", [jsonl(SPANS), json.dumps(SPANS, indent=1)])
+def test_input_past_the_size_limit_is_refused(report, monkeypatch, content):
+    monkeypatch.setattr(files, "MAX_CHARACTERS", 500)
+    assert report(content).code == 2
+    assert "500 characters" in report.err
+
+
+def test_an_input_total_that_leaves_out_cached_tokens_is_pointed_out(report):
+    report.json([line | {"input_total": 3} for line in log()])
+    assert "`cached` exceeds `input_total` in 11 of its turns" in report.err
+
+
+def test_the_page_never_overwrites_an_input(report):
+    target = report.folder / "turns0.jsonl"
+    assert report(LOG, html=target).code == 2
+    assert target.read_text() == jsonl(LOG)
+
+
+def test_fail_on_miss(report):
+    assert report(log("healthy"), fail_on_miss=True).code == 0
+    assert report(log("flat_zero"), fail_on_miss=True).code == 1
+    assert report(log("flat_zero")).code == 0
+
+
+def test_real_agents_logs_read_as_mostly_healthy(report, recorded):
+    curves = recorded("curves.jsonl.gz")
+    lines = [
+        {"session": c["id"], "turn": n, "input_total": t["input_total"], "cached": t["cache_read"]}
+        for c in curves
+        for n, t in enumerate(c["turns"], 1)
+    ]
+    result = report.json(lines)
+    assert result["totals"]["turns"] == len(lines)
+    assert len(result["sessions"]) == len(curves)
+    assert result["patterns"]["healthy"] > 0.7 * len(curves)
