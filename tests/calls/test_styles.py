@@ -111,9 +111,9 @@ def test_one_shot_iterables_reach_the_provider_whole(caller, api, server):
         return scenario
 
     once = caller.compare(scenario_with(iter)).span.attributes
-    sent = server.requests
+    sent = json.loads(server.requests[0].body)
     listed = caller.compare(scenario_with(list)).span.attributes
-    assert sent == server.requests
+    assert sent == json.loads(server.requests[0].body)
     for layer in ("tools", "system"):
         assert once[f"prefixcache.hash.{layer}"] == listed[f"prefixcache.hash.{layer}"]
 

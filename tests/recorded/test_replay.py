@@ -178,12 +178,15 @@ def test_every_exchange_gives_one_span_with_its_tokens(recordings):
                     failed = True
                 found = [(tokens_of(s), "error.type" in s.attributes) for s in recording.spans]
                 expected = [(expected_tokens(exchange), failed)]
+                with_tokens += bool(expected[0][0])
+                if re.search(r'"status": ?"queued"', exchange["response"]) and not expected[0][0]:
+                    expected = []  # a background call stays open until its result is fetched
                 if found != expected:
                     faults.append(f"{name}[{number}]: {found}, not {expected}")
-                with_tokens += bool(expected[0][0])
 
     assert not faults, "\n".join(faults)
     assert with_tokens > 2000
+    assert recording.started == sum(map(len, recordings.values()))
     # Rightly unreadable: messages that are bare strings, a plain-text echo of the request line,
     # and a reply from Bedrock's older text completions.
     errors = {
