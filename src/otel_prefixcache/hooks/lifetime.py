@@ -12,6 +12,7 @@ from typing import Final
 
 from otel_prefixcache.hooks.peers import is_suppressed, unsuppressed
 from otel_prefixcache.recorder import Call, Recorder
+from otel_prefixcache.records import Reply
 from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
 
 _GC_WAIT_SECONDS: Final = 0.25
@@ -30,6 +31,9 @@ class Listener:
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
+        self._unread: list[bytes] = []
+        self._room = 0
+        self._last_event = b""
         if not _watching_exit:
             _watch_exit(recorder)
         _open[self] = None
@@ -39,19 +43,37 @@ class Listener:
         return self not in _open
 
     def feed(self, chunk: bytes) -> bytes:
-        """Returns the bytes to pass on."""
+        """Returns the bytes to pass on. Most chunks cost one byte search here, and no more."""
+        self._room -= len(chunk)
+        if self._room > 0 and chunk.find(self._last_event) < 0:
+            self._unread.append(chunk)
+            return chunk
         try:
             reader = self.reader
             if reader is not None:
-                reader.feed(chunk)
+                self._unread.append(chunk)
+                self._catch_up(reader)
                 if reader.complete:
                     self.end()
+                elif self.hidden_usage is None:
+                    self._room, self._last_event = reader.patience, reader.last_event
             if self.hidden_usage is not None:
                 return self.hidden_usage.filter(chunk)
         except Exception as error:
             self.reader = None
             self.recorder.faults.internal("reply", error)
         return chunk
+
+    def read_reply(self) -> Reply:
+        if self.reader is None:
+            return Reply()
+        if self._unread:
+            self._catch_up(self.reader)
+        return self.reader.finish()
+
+    def _catch_up(self, reader: StreamReader | BodyReader) -> None:
+        unread, self._unread, self._room = self._unread, [], 0
+        reader.feed(b"".join(unread))
 
     def flush(self) -> bytes:
         """Returns the bytes that `feed` held back."""
@@ -95,7 +117,7 @@ class OpenCall(Listener):
             call.error = type(error).__qualname__
         try:
             if reader:
-                call.reply, call.first_token = reader.finish(), reader.first_token
+                call.reply, call.first_token = self.read_reply(), reader.first_token
                 if reader.unreadable and not call.error:
                     recorder.faults.unreadable("reply")
                 if call.api == "chat" and reader.complete and not call.reply.usage:

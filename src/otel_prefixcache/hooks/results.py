@@ -30,7 +30,7 @@ class Retrieval(Listener):
         self._server = server
 
     def finish(self, error: BaseException | None) -> None:
-        reply = self.reader.finish() if self.reader else Reply()
+        reply = self.read_reply()
         if not reply.id or reply.pending:
             return
         if call := self.recorder.background.claim(reply.id):

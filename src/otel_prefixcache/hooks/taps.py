@@ -4,9 +4,8 @@ Nothing here refers back to the response, so a dropped stream is freed as prompt
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from functools import lru_cache
 from typing import Any
-
-import wrapt
 
 from otel_prefixcache.hooks.lifetime import Listener
 
@@ -22,7 +21,9 @@ def tap(response: Any, listener: Listener) -> bool:
     compressed = response.headers.get("content-encoding", "identity") != "identity"
     if compressed:
         response._decoder = _Decoder(response._get_content_decoder(), listener)
-    response.stream = _Stream(response.stream, _EndOnly(listener) if compressed else listener)
+    stream = response.stream
+    stream._prefixcache_listener = _EndOnly(listener) if compressed else listener
+    stream.__class__ = _tapped(stream.__class__)
     return True
 
 
@@ -39,42 +40,48 @@ class _EndOnly:
         return b""
 
 
-class _Stream(wrapt.ObjectProxy):  # type: ignore[type-arg]
-    """A proxy, because the HTTP library checks the stream's class and the SDKs keep state on it."""
+@lru_cache(maxsize=64)
+def _tapped(kind: Any) -> type:
+    """A subclass for a stream to become. A proxy would slow the SDKs, which keep state on it."""
 
-    def __init__(self, stream: Any, listener: Any) -> None:
-        super().__init__(stream)
-        self._self_listener: Listener = listener
+    class Tapped(kind):  # type: ignore[misc]
+        __slots__ = ()
+        _prefixcache_listener: Listener
 
-    def __iter__(self) -> Iterator[bytes]:
-        listener = self._self_listener
-        try:
-            yield from map(listener.feed, self.__wrapped__)
-            if rest := listener.flush():
-                yield rest
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            listener.end(error)
-            raise
+        def __iter__(self) -> Iterator[bytes]:
+            listener = self._prefixcache_listener
+            try:
+                for chunk in kind.__iter__(self):
+                    yield listener.feed(chunk)
+                if rest := listener.flush():
+                    yield rest
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                listener.end(error)
+                raise
 
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return _AsyncChunks(aiter(self.__wrapped__), self._self_listener)
+        def __aiter__(self) -> AsyncIterator[bytes]:
+            return _AsyncChunks(kind.__aiter__(self), self._prefixcache_listener)
 
-    def close(self) -> None:
-        try:
-            self.__wrapped__.close()
-        finally:
-            self._self_listener.end()
+        def close(self) -> None:
+            try:
+                kind.close(self)
+            finally:
+                self._prefixcache_listener.end()
 
-    async def aclose(self) -> None:
-        try:
-            await self.__wrapped__.aclose()
-        finally:
-            self._self_listener.end()
+        async def aclose(self) -> None:
+            try:
+                await kind.aclose(self)
+            finally:
+                self._prefixcache_listener.end()
 
-    def __del__(self) -> None:
-        self._self_listener.end()
+        def __del__(self) -> None:
+            self._prefixcache_listener.end()
+            if hasattr(kind, "__del__"):
+                kind.__del__(self)
+
+    return Tapped
 
 
 class _AsyncChunks(AsyncGenerator[bytes, None]):

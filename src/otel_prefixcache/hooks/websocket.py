@@ -18,7 +18,7 @@ from otel_prefixcache.prompt import Route
 from otel_prefixcache.recorder import Recorder
 from otel_prefixcache.wire import DIALECTS
 from otel_prefixcache.wire.dialect import MALFORMED, text_of
-from otel_prefixcache.wire.streams import StreamReader
+from otel_prefixcache.wire.streams import StreamReader, as_event
 
 MODULES: Final = (
     "openai.resources.responses.responses",
@@ -73,8 +73,7 @@ class _Socket:
         refused = event.type == "error" and open_call.call.answered is None
         if open_call.call.answered is None and str(event.type).startswith("response."):
             open_call.call.answered = self._recorder.clock()
-        if isinstance(open_call.reader, StreamReader):
-            open_call.reader.feed_event(data)
+        open_call.feed(as_event(data))
         if refused or event.type in _LAST_EVENTS:
             self._end_first(event.stream_id)
 

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from otel_prefixcache.wire.dialect import MALFORMED, Dialect, encode
-from otel_prefixcache.wire.streams import MAX_EVENT_BYTES, StreamReader
+from otel_prefixcache.wire.streams import MAX_EVENT_BYTES, StreamReader, as_event
 
 CONTENT_TYPE: Final = "application/vnd.amazon.eventstream"
 _PRELUDE: Final = struct.Struct(">III")  # the frame's length, its headers' length, a checksum
@@ -32,7 +32,7 @@ class FrameReader(StreamReader):
         self._lost = False  # after a bad length, no later frame can be found
 
     def feed(self, chunk: bytes) -> None:
-        frames = self._frames
+        frames, events = self._frames, []
         frames += b"" if self._lost else chunk
         while len(frames) >= _PRELUDE.size:
             length, headers_length, _ = _PRELUDE.unpack_from(frames)
@@ -41,17 +41,20 @@ class FrameReader(StreamReader):
                 self._lost = self.unreadable = True
                 frames.clear()
             elif len(frames) < length:
-                return
+                break
             else:
-                self._take(bytes(frames[_PRELUDE.size : start]), bytes(frames[start:stop]))
+                events.append(
+                    self._event(bytes(frames[_PRELUDE.size : start]), bytes(frames[start:stop]))
+                )
                 del frames[:length]
+        super().feed(b"".join(events))
 
-    def _take(self, headers: bytes, payload: bytes) -> None:
+    def _event(self, headers: bytes, payload: bytes) -> bytes:
         try:
             if exception := _EXCEPTION.search(headers):
                 name = exception[2][: ord(exception[1])].decode()
-                self.feed_event(encode({"error": {"type": name}}))
-            else:
-                self.feed_event(_decode_payload(payload).event)
+                return as_event(encode({"error": {"type": name}}))
+            return as_event(_decode_payload(payload).event)
         except MALFORMED:
             self.unreadable = True
+            return b""

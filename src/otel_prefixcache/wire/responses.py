@@ -151,10 +151,13 @@ class _Event(Struct, gc=False):
     item: Json | None = None
 
 
+_STATUS_EVENTS = (b'{"type":"response.created"', b'{"type":"response.in_progress"')
 _decode_event = Decoder(_Event).decode
 
 
 def _is_token(data: bytes) -> bool:
+    if data.startswith(_STATUS_EVENTS):
+        return False  # these repeat the instructions and tools, so they are long
     event = _decode_event(data)
     if event.item and event.type == "response.output_item.added":
         return bool(event.item.get("name")) or str(event.item.get("type")).endswith("_call")

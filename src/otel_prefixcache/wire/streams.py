@@ -1,11 +1,10 @@
 """Reads a reply as it arrives, in chunks cut anywhere.
 
-Only the events up to the first token, and those that carry usage or an error, are parsed. For
-the rest, a chunk costs one byte search.
+Only the events up to the first token, the last that carries usage, and an error are parsed.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Final
 
@@ -17,6 +16,10 @@ from otel_prefixcache.wire.dialect import MALFORMED, Dialect, Json, decode, enco
 
 MAX_EVENT_BYTES: Final = 64 << 20
 _SCAN_BYTES: Final = 128 << 10
+_OPENING_EVENTS: Final = 4
+_LAST_EVENTS: Final = 2
+_LAST_EVENTS_BYTES: Final = 1024
+_LF: Final = ord("\n")
 _BOM: Final = b"\xef\xbb\xbf"
 _NO_REPLY: Final = Reply()
 
@@ -24,6 +27,42 @@ _NO_REPLY: Final = Reply()
 def _payload(event: bytes) -> bytes:
     lines = event.removeprefix(_BOM).split(b"\n")
     return b"\n".join([line[5:] for line in lines if line.startswith(b"data:")]).strip()
+
+
+def _with_line_feeds(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def as_event(data: bytes) -> bytes:
+    """One event's JSON, from a transport that frames events itself, as a server-sent event."""
+    return b"data: %s\n\n" % data.replace(b"\n", b" ").replace(b"\r", b" ")
+
+
+def _event_start(events: bytes, inside: int) -> int:
+    # A search for one byte is many times faster than one for two.
+    while (inside := events.rfind(_LF, 0, inside)) > 0 and events[inside - 1] != _LF:
+        pass
+    return inside + 1
+
+
+def _event_stop(events: bytes, inside: int) -> int:
+    """`events` ends with a blank line."""
+    while events[(inside := events.index(_LF, inside) + 1)] != _LF:
+        pass
+    return inside + 1
+
+
+def _last_holding(events: bytes, word: bytes) -> list[int]:
+    """Where the last events with a value under `word` start. Counts are cumulative."""
+    starts: list[int] = []
+    earliest, found = 0, len(events)
+    while len(starts) < _LAST_EVENTS and (found := events.rfind(word, earliest, found)) >= 0:
+        in_data = events.startswith(b"data:", events.rfind(_LF, 0, found) + 1)
+        if in_data and not events.startswith((b":null", b": null"), found + len(word)):
+            found = _event_start(events, found)
+            starts.append(found)
+            earliest = max(0, starts[0] - _LAST_EVENTS_BYTES)
+    return starts
 
 
 def _read(read: Callable[[bytes], Reply], data: bytes, otherwise: Reply) -> tuple[Reply, bool]:
@@ -46,88 +85,98 @@ def _without_output(document: Json) -> Json:
 
 
 class StreamReader:
-    """Server-sent events in; the time of the first token and a Reply out."""
+    """Server-sent events in; the time of the first token and a Reply out.
+
+    Whoever feeds it may hold back `patience` bytes, until a chunk holds `last_event`.
+    """
+
+    first_token: float | None = None
+    complete = False  # the last event has arrived
+    unreadable = False
+    patience = 0
+
+    _reply = _NO_REPLY
+    _lead = ""
+    _call_id: str | None = None
+    _events = 0
+    _awaited = 0  # bytes of a huge event to take before looking for its end again
+    _unscanned_bytes = 0
 
     def __init__(self, dialect: Dialect, clock: Callable[[], float]) -> None:
-        self.first_token: float | None = None
-        self.complete = False  # the last event has arrived
-        self.unreadable = False
+        self.last_event = dialect.last_event
         self._dialect = dialect
         self._clock = clock
-        self._last_event = dialect.last_event
-        self._reply = _NO_REPLY
-        self._lead = ""
-        self._call_id: str | None = None
-        self._chunks: list[bytes] = []
-        self._room = 0  # bytes to take before the next scan
-        self._events = 0
+        self._opening: list[bytes] = []  # the data of the first events
+        self._unscanned: list[bytes] = []  # whole events
+        self._partial: list[bytes] = []
 
     def feed(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
-        self._room -= len(chunk)
-        if self._room < 0 or self._last_event in chunk:
-            self._take_whole_events()
-
-    def feed_event(self, data: bytes) -> None:
-        """One event's JSON, from a transport that frames events itself."""
-        StreamReader.feed(self, b"data: %s\n\n" % data.replace(b"\n", b" ").replace(b"\r", b" "))
+        if self._partial:
+            self._partial.append(chunk)
+            self._awaited -= len(chunk)
+            if self._awaited > 0:
+                return
+            chunk, self._partial = b"".join(self._partial), []
+        if chunk.find(b"\r") >= 0:
+            # A final CR may be the first half of a CRLF.
+            held = b"\r" if chunk.endswith(b"\r") else b""
+            chunk = _with_line_feeds(chunk.removesuffix(held)) + held
+        cut = _event_start(chunk, len(chunk))
+        if cut > 1:
+            self._take(chunk[:cut])
+        rest = chunk[cut:] if cut > 1 else chunk
+        if len(rest) > MAX_EVENT_BYTES:
+            self.unreadable = True
+        elif rest:
+            self._partial = [rest]
+            self._awaited = len(rest) if len(rest) > _SCAN_BYTES else 0
+        waiting = self.first_token is None or rest.find(self.last_event) >= 0
+        self.patience = 0 if waiting else _SCAN_BYTES
 
     def finish(self) -> Reply:
-        rest = b"".join(self._chunks)
-        self._chunks = []
+        rest, self._partial = b"".join(self._partial), []
         if rest.strip():
             # A last event may lack its blank line. One that was cut short is no fault.
+            self._scan()
             unreadable = self.unreadable
-            self._scan(rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n") + b"\n\n")
+            self._take(_with_line_feeds(rest) + b"\n\n")
+            self._scan()
             self.unreadable = unreadable or not (self._events or b"data:" in rest)
+        self._scan()
         if self._lead or self._call_id:
             return replace(self._reply, lead=self._lead, call_id=self._call_id)
         return self._reply
 
-    def _take_whole_events(self) -> None:
-        text = b"".join(self._chunks)
-        if b"\r" in text:
-            # A final CR may be the first half of a CRLF.
-            held = b"\r" if text.endswith(b"\r") else b""
-            text = text.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n") + held
-        cut = text.rfind(b"\n\n")
-        rest = text[cut + 2 :] if cut >= 0 else text
-        if cut >= 0:
-            self._scan(text[: cut + 2])
-        if len(rest) > MAX_EVENT_BYTES:
-            rest, self.unreadable = b"", True
-        self._chunks = [rest] if rest else []
-        if len(rest) > _SCAN_BYTES:
-            self._room = len(rest)  # doubling keeps a huge event from being joined again and again
-        elif self.first_token is None or self._last_event in rest:
-            self._room = 0
-        else:
-            self._room = _SCAN_BYTES
-
-    def _scan(self, events: bytes) -> None:
+    def _take(self, events: bytes) -> None:
         if self.first_token is None:
             self._find_first_token(events)
-        for data in self._wanted(events):
-            self._fold(data)
-        self._note_output(events)
-        tail = events[events.rfind(b"\n\n", 0, -2) + 1 :]
-        found = tail.find(self._last_event)
+        last = _event_start(events, len(events) - 2)
+        found = events.find(self.last_event, last)
         # The same words may be generated text, which would be inside a string.
-        self.complete |= found > 0 and tail[:found].endswith((b'"type":', b'"type": ', b"\ndata: "))
+        if found > 0 and events.endswith((b'"type":', b'"type": ', b"data: ", b"data:"), 0, found):
+            self.complete = True
+            if self._dialect.text_delta is None:  # its last event repeats the whole reply
+                self._opening, self._unscanned = [_payload(events[last:])], []
+                return
+        self._unscanned.append(events)
+        self._unscanned_bytes += len(events)
+        if self._unscanned_bytes > 4 * _SCAN_BYTES:
+            self._scan()
 
     def _find_first_token(self, events: bytes) -> None:
-        start = 0
-        while (stop := events.find(b"\n\n", start)) >= 0:
-            event, start = events[start:stop], stop + 2
-            data = _payload(event)
-            if not data and event.startswith(b"{"):  # the server did not stream after all
+        stop = 0
+        while stop < len(events) - 1:
+            start, stop = stop, _event_stop(events, stop)
+            data = _payload(events[start:stop])
+            if not data and events.startswith(b"{", start):  # the server did not stream after all
                 self._events += 1
-                self._reply, self.unreadable = _read(self._dialect.reply, event, self._reply)
+                body = events[start:stop]
+                self._reply, self.unreadable = _read(self._dialect.reply, body, self._reply)
             if not data or data == b"[DONE]":
                 continue
             self._events += 1
-            if self._reply.id is None:
-                self._fold(data)
+            if self._events <= _OPENING_EVENTS:
+                self._opening.append(data)
             try:
                 if self._dialect.is_token(data):
                     self.first_token = self._clock()
@@ -135,16 +184,18 @@ class StreamReader:
             except MALFORMED:
                 self.unreadable = True
 
-    def _wanted(self, events: bytes) -> Iterator[bytes]:
-        spans = set()
-        for word in self._dialect.wanted:
-            stop = 0
-            while (found := events.find(word, stop)) >= 0:
-                stop = found + len(word)
-                if not events.startswith((b":null", b": null"), stop):
-                    stop = events.find(b"\n\n", found)
-                    spans.add((events.rfind(b"\n\n", 0, found) + 1, stop))
-        return (_payload(events[start:stop]) for start, stop in sorted(spans))
+    def _scan(self) -> None:
+        for data in self._opening:
+            if self._reply.id is None or self._dialect.text_delta is None:
+                self._fold(data)
+        events = b"".join(self._unscanned)
+        self._opening, self._unscanned, self._unscanned_bytes = [], [], 0
+        if not events:
+            return
+        starts = {start for word in self._dialect.wanted for start in _last_holding(events, word)}
+        for start in sorted(starts):
+            self._fold(_payload(events[start : _event_stop(events, start)]))
+        self._note_output(events)
 
     def _fold(self, data: bytes) -> None:
         if data:
@@ -171,6 +222,8 @@ class BodyReader:
 
     first_token = None
     complete = False
+    patience = 0
+    last_event = b""
 
     def __init__(self, dialect: Dialect) -> None:
         self.unreadable = False
