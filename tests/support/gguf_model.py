@@ -1,6 +1,6 @@
 """Make a small GGUF model for llama-server from SmolLM2-135M-Instruct (Apache-2.0, Hugging Face).
 
-Only the first layer is kept. The text it writes is nonsense, but the tokenizer, the
+Only the first two layers are kept. The text it writes is nonsense, but the tokenizer, the
 attention cache and the server's counts are real, and a prompt is read many times faster.
 """
 
@@ -14,7 +14,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
 SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LAYERS = 1
+LAYERS = 2
 
 # The model's own template ignores tools. This one puts them first, as hosted providers do.
 TEMPLATE = (
