@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from otel_prefixcache.analysis.expectation import Sent, Tokens
 from otel_prefixcache.analysis.patterns import Curve
 from otel_prefixcache.bounded import BoundedMap
-from otel_prefixcache.prompt import Source
+from otel_prefixcache.prompt import Prompt, Source
 
 _LINE_BYTES: Final = 1500
 _KEY_BYTES: Final = 190
@@ -47,13 +47,14 @@ class Line:
 
     __slots__ = (
         "epoch", "keys", "latest", "leads", "name", "one_shot", "past", "session", "turn",
-        "variants",
+        "variants", "whole",
     )  # fmt: skip
 
     def __init__(self, session: Session, name: str | None, latest: Sent) -> None:
         self.session = session
         self.name = name
         self.latest = latest
+        self.whole: Prompt | None = None  # the last one before the server took the history over
         self.turn = 0
         self.epoch = session.epoch
         self.leads: tuple[int, ...] = ()  # of the latest reply
@@ -78,13 +79,21 @@ class Line:
             del self.past[-4:]
 
 
+def _weight(prompt: Prompt) -> int:
+    return len(prompt.rows) + len(prompt.digests) + 2 * len(prompt.roles) + prompt.envelope.weight
+
+
 class Lines:
-    """Finds lines by key. Request bytes get the memory that the lines' hashes leave over."""
+    """Finds lines by key. Request bytes get the memory that the lines' hashes leave over.
+
+    That is never under a quarter, since finished lines would in time take it all.
+    """
 
     def __init__(self, memory: int) -> None:
         self._memory = memory
-        self._lines: BoundedMap[Line, Line] = BoundedMap(memory)
-        self._sources: BoundedMap[Line, Source] = BoundedMap(memory)
+        self._lines: BoundedMap[Line, Line] = BoundedMap(memory * 3 // 4)
+        # Under a line, its latest request; under a tuple of it, its `whole` one.
+        self._sources: BoundedMap[Line | tuple[Line], Source] = BoundedMap(memory)
         # Most keys have one line. Others have a dict, as an ordered set.
         self._index: dict[int, Line | dict[Line, None]] = {}
 
@@ -100,9 +109,21 @@ class Lines:
         sent = line.latest
         return replace(sent, prompt=replace(sent.prompt, source=self._sources.get(line)))
 
+    def before_replay(self, line: Line) -> Sent:
+        """The latest call's counts and times, with as much of its history as was ever sent."""
+        whole = replace(line.whole or line.latest.prompt, source=self._sources.get((line,)))
+        return replace(line.latest, prompt=whole)
+
     def store(self, line: Line, sent: Sent, keys: set[int], refreshed: Iterable[int]) -> None:
         """Make `sent` the line's latest call. Under `refreshed` keys it becomes the newest line."""
         prompt, index = sent.prompt, self._index
+        if line.whole and not prompt.server_side:
+            line.whole = None
+            self._sources.pop((line,))
+        elif prompt.server_side and not line.latest.prompt.server_side:
+            line.whole = line.latest.prompt
+            if source := self._sources.pop(line):
+                self._sources.put((line,), source, source.size)
         line.latest = replace(sent, prompt=replace(prompt, source=None))
         kept = line.keys & keys
         kept.difference_update([key for key in refreshed if index.get(key) is not line])
@@ -114,13 +135,15 @@ class Lines:
             elif found is not line:
                 index[key] = {found: None, line: None}
         line.keys = keys
-        size = len(prompt.rows) + len(prompt.digests) + 2 * len(prompt.roles) + 9 * len(line.past)
-        size += _LINE_BYTES + _KEY_BYTES * len(keys) + prompt.envelope.weight
+        size = _LINE_BYTES + _KEY_BYTES * len(keys) + 9 * len(line.past) + _weight(prompt)
+        if line.whole:
+            size += _weight(line.whole)
         self._sources.pop(line)
         for forgotten in self._lines.put(line, line, size):
             self._unfile(forgotten, forgotten.keys)
             forgotten.keys = set()
             self._sources.pop(forgotten)
+            self._sources.pop((forgotten,))
         self._sources.shrink(self._memory - self._lines.size)
         if prompt.source and line.keys:
             self._sources.put(line, prompt.source, prompt.source.size)

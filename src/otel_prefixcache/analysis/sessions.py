@@ -92,7 +92,10 @@ class Finder:
         keys = {lead ^ scope for lead in line.leads}
         if prompt.api != "chat":
             keys.add(hash((_SERVER, prompt.envelope.conversation or reply.id)))
-        if prompt.server_side or end == prompt.opening:
+        if end == prompt.opening:
+            return keys
+        if prompt.server_side:
+            keys.add(prompt.row(end - 1).identity ^ scope)  # for a replay of the whole history
             return keys
         # The next call keeps all of this one, or all but a volatile tail.
         for stop in {end, max(end - 1, open_end), max(prompt.tail, open_end), open_end}:
@@ -103,7 +106,7 @@ class Finder:
             keys.update((asked.identity ^ scope, asked.digest ^ scope))
         if prompt.has_history:
             keys.update((prompt.row(open_end - 1).identity ^ scope, _root_key(prompt, scope)))
-            if len(reply.lead) >= LEAD_CHARACTERS and not (reply.call_id or line.name):
+            if len(reply.lead) >= LEAD_CHARACTERS and not reply.call_id:
                 self._summaries.append((reply.lead.strip()[: 2 * LEAD_CHARACTERS], line.leads[-1]))
         return keys
 
@@ -117,7 +120,7 @@ class Finder:
             line = self._extended(prompt, scope) or self._best_relative(prompt, scope)
             if line:
                 return line
-        return self._restarted(prompt, name) if name else self._summarised(prompt)
+        return (self._restarted(prompt, name) if name else None) or self._summarised(prompt, name)
 
     def _extended(self, prompt: Prompt, scope: int) -> Line | None:
         """The usual case: a line whose latest call is all that precedes the last reply."""
@@ -127,7 +130,7 @@ class Finder:
             return found[0]
         leads = set(prompt.column("lead", start, stop))
         if any(self._lines.find(lead ^ scope, 1) for lead in leads):
-            found = [line for line in found if leads.intersection(line.leads)]
+            found = [line for line in found if not line.leads or leads.intersection(line.leads)]
         head = prompt.digests_of(0, prompt.opening)
         exact = [line for line in found if line.latest.prompt.digests.startswith(head)]
         return max(exact, key=lambda line: _fit(line, prompt), default=None)
@@ -164,17 +167,28 @@ class Finder:
     def _joins(self, line: Line, prompt: Prompt) -> bool:
         """Whether the end of the line's latest call, and its reply, carry on in this prompt."""
         old = line.latest.prompt
-        if old.server_side or old.end == old.opening:
+        if old.end == old.opening:
             return False
         identities = prompt.column("identity", prompt.opening, prompt.open_end)
         answer = _answer_in(line, prompt)
+        if old.server_side:
+            # A whole history again, as when a tool runner starts on the user's next message.
+            return answer is not None and all(
+                sent and sent.end and sent.row(sent.end - 1).identity in identities
+                for sent in (line.whole, old)
+            )
         if answer is not None and _is_new_call(old, prompt, answer):
             return old.has_history or _heads_related(old, prompt)
+        # A stock reply, which other lines got too, does not tell them apart.
+        stock = (
+            answer is not None
+            and len(self._lines.find(prompt.row(answer).lead ^ _scope(line.name), 2)) > 1
+        )
         asked = old.open_end if old.has_history else _question(old)
         last = [old.row(i) for i in (old.open_end - 1, asked) if old.opening <= i < old.end]
         kept = [row for row in last if row.identity in identities]
         if old.has_history:
-            if len(kept) + (answer is not None) < 2:
+            if len(kept) + (answer is not None and not stock) < 2:
                 return False
             repeats = last[-1].identity in old.column("identity", old.opening, old.open_end)
             if answer is None and repeats and identities[-1] == last[0].identity:
@@ -187,8 +201,9 @@ class Finder:
             return True
         opener = self._lines.latest(line).prompt, old.opening, prompt, prompt.opening
         edit = slight_edit(*opener)
-        if edit in MECHANICAL or answer is None:
-            return edit in MECHANICAL
+        if answer is None or stock:
+            # Openers from one template differ by an id as well.
+            return edit in MECHANICAL and (edit != "identifier" or not line.leads)
         # The opener may have carried a note that is sent only once.
         return edit is not None or describe(*opener).change in ("removed", "truncated")
 
@@ -198,19 +213,19 @@ class Finder:
             old = line.latest.prompt
             if old.digests == prompt.digests:
                 return line
-            # A sub-agent is over once the agent that started it has gone on.
-            over = any(
+            # A sub-agent's head comes back as another sub-agent more often than as a compaction.
+            sub_agent = any(
                 other.session.ordinal < line.session.ordinal
-                and other.latest.started > line.latest.started
-                and other.turn > 1
-                for other in self._lines.find(name_key(name), 8)
+                and not other.one_shot
+                and head_key(other.latest.prompt) != head_key(old)
+                for other in self._lines.find(name_key(name))
             )
-            if much_shorter(old, prompt) and not over:
+            if much_shorter(old, prompt) and not sub_agent:
                 return line
         return None
 
-    def _summarised(self, prompt: Prompt) -> Line | None:
-        """With no name, only a recent reply that has become the opener shows a compaction."""
+    def _summarised(self, prompt: Prompt, name: str | None) -> Line | None:
+        """A recent reply that has become the opener shows a compaction."""
         if not (self._summaries and prompt.source):
             return None
         stop = min(prompt.end, prompt.opening + 3)
@@ -220,7 +235,7 @@ class Finder:
             for lead, key in reversed(self._summaries):
                 if lead not in text:
                     continue
-                for line in self._lines.find(key, 1):
+                for line in self._lines.find(key ^ _scope(name), 1):
                     heads = heads or head_key(prompt)
                     old = line.latest.prompt
                     # Under another head, the reply was handed to another agent.
@@ -297,6 +312,8 @@ def _fit(line: Line, prompt: Prompt) -> tuple[int, bool, int, bool]:
     extends = advances and prefix >= old.open_end - old.opening
     held = _shared(old, prompt) + _shared(old, prompt, "identity")
     answered = advances and _answer_in(line, prompt) is not None
+    # A stream that was abandoned left no reply to know it by.
+    held += 3 * (advances and not line.leads and prefix == old.end - old.opening)
     same_head = old.digests_of(0, old.opening) == prompt.digests_of(0, prompt.opening)
     # A line that this call extends outranks a twin that has merely got further.
     return held + 4 * extends + 4 * answered, same_head, prefix - (old.end - old.opening), extends

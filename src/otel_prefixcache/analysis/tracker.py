@@ -55,9 +55,10 @@ class Tracker:
         line.turn = session.turns
         if usage and usage.cache_read is not None:
             judged = outcome in ("hit", "miss")
-            hit, step = outcome == "hit" and baseline is not None, rules.step or 0
-            session.curve.add(usage.input, usage.cache_read, judged=judged, hit=hit, step=step)
-            if outcome == "miss":
+            lost = outcome == "miss" if baseline else None
+            step = rules.step or 0
+            session.curve.add(usage.input, usage.cache_read, judged=judged, missed=lost, step=step)
+            if lost:
                 line.forget_unread(usage.cache_read)
 
         line.leads = reply_leads(reply)
@@ -80,7 +81,8 @@ class Tracker:
 
     def _follow(self, line: Line, sent: Sent, rules: Rules) -> tuple[Line, Baseline] | None:
         """Continue a line, or branch off it. None if the call only shares its examples."""
-        earlier = self._lines.latest(line)
+        replayed = line.whole is not None and not sent.prompt.server_side
+        earlier = self._lines.before_replay(line) if replayed else self._lines.latest(line)
         comparison = compare_prompts(earlier.prompt, sent.prompt)
         if _branches(comparison, line):
             return self._branch(line, earlier, sent, comparison, rules)
@@ -95,7 +97,9 @@ class Tracker:
         line.one_shot = False
         baseline = next_turn(earlier, sent, comparison, rules)
         opening = earlier.prompt.opening
-        if comparison.shared < baseline.stable:
+        if replayed:
+            del line.past[:]  # its blocks were counted from where each request began
+        elif comparison.shared < baseline.stable:
             line.forget_after(comparison.shared - opening)
         else:
             line.remember(baseline.stable - opening, baseline.reusable, earlier.started)
