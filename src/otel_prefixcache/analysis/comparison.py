@@ -229,7 +229,9 @@ def describe(
 
 def _miss(cause: str, layer: Layer, difference: Difference) -> Miss:
     path, offset, change, excerpt, _ = difference
-    return Miss(cause, layer, change, path or None, offset, excerpt)
+    # With the earlier bytes gone, the kind of edit is unknown.
+    known = excerpt is not None or change != "edited"
+    return Miss(cause, layer, change if known else None, path or None, offset, excerpt)
 
 
 def _head_change(earlier: Prompt, later: Prompt) -> Miss | None:

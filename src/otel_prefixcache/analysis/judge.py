@@ -63,7 +63,8 @@ def judge(baseline: Baseline | None, later: Sent, reply: Reply, rules: Rules) ->
     read = usage.cache_read
     if baseline:
         reusable = baseline.reusable
-        expected = Tokens(min(reusable.count, usage.input), reusable.error)
+        surplus = max(0, reusable.count - usage.input)  # as much of the error cannot matter
+        expected = Tokens(reusable.count - surplus, max(0, reusable.error - surplus))
         cacheable = read or expected.count - expected.error >= (rules.minimum or 0)
         if cacheable and expected.count - read > tolerance(expected, rules):
             if read or not _too_short_by_evidence(baseline, later, usage, rules):

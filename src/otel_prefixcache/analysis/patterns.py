@@ -40,12 +40,12 @@ class Curve:
         cache_read: int,
         *,
         judged: bool = True,
-        hit: bool = False,
+        missed: bool | None = None,
         step: int = 0,
     ) -> None:
         """`judged` is false for a turn that had nothing to read. Reads round down to `step`.
 
-        `hit` says that what went unread was a volatile tail, which counts alone cannot show.
+        `missed`, where known, tells lost tokens from a volatile tail, as counts alone cannot.
         """
         earlier_input, earlier_read = self._input, self._read
         self._input, self._read = input_tokens, cache_read
@@ -54,11 +54,13 @@ class Curve:
         self._judged += 1
         reusable = min(earlier_input, input_tokens)
         short = reusable - cache_read > step
-        dropped = short and 2 * cache_read < reusable
+        # Under a large head even the loss of the whole history is a shallow drop.
+        shallow = missed and (self._in_drop or 5 * cache_read < 4 * min(earlier_read, reusable))
+        dropped = short and (shallow or 2 * cache_read < reusable)
         self._drops = (self._drops << 1 | (dropped and not self._in_drop)) & _WINDOW_MASK
         self._falls = (self._falls << 1 | (cache_read <= earlier_read)) & _WINDOW_MASK
         self._in_drop = dropped
-        short = short and not hit
+        short = short and missed is not False
         low = short and 10 * cache_read < input_tokens
         self._low = self._low + 1 if low else 0
         shortfall = reusable - cache_read if short else 0
