@@ -42,6 +42,16 @@ def test_a_plateau_that_collapses_is_never_healthy_in_between(provider, turns):
     assert list(dict.fromkeys(column(turns()[8:], "pattern"))) == ["steady_decline", "flat_zero"]
 
 
+@every_flavour
+def test_a_sawtooth_under_a_large_head(provider, turns, flavour):
+    agent = Agent(provider, flavour, system_size=12_000).run(4)
+    for _ in range(3):
+        agent.run(3)
+        strike_each_turn(agent, "result_time", 1)
+    assert min(column(turns()[1:], "hit_ratio")) > 0.45
+    assert (list(misses(turns())), turns()[-1]["pattern"]) == ([8, 12, 16], "sawtooth")
+
+
 def test_three_drops_are_a_sawtooth_for_twenty_turns(provider, turns):
     agent = Agent(provider, CLAUDE, size=100)
     for _ in range(3):
@@ -112,6 +122,19 @@ def test_evicted_bytes_still_give_the_cause_and_block(provider, turns, flavour, 
     assert misses(turns()) == {13: finding.cause}
     assert (turn["turn"], turn["miss.layer"]) == (5, finding.layer)
     assert "miss.offset" not in turn
+    assert turn.get("miss.change") == ("removed" if fault == "window_slides" else None)
     if "miss.path" in expected:
         assert expected["miss.path"].startswith(turn["miss.path"])
         assert turn["miss.path"].startswith(expected["miss.path"].partition(".")[0])
+
+
+@pytest.mark.parametrize("settings", [{"max_memory_mb": 1}])
+def test_finished_sessions_leave_room_for_the_bytes_of_live_ones(provider, turns):
+    create = provider.openai().responses.create
+    for number in range(400):
+        create(model="gpt-4.1", input=f"Question {number}?")
+    agent = Agent(provider, CLAUDE).run(2)
+    finding = FAULTS["system_time"].strike(agent)
+    agent.turn()
+    expected = finding.as_attributes(agent)
+    assert part(turns()[-1], expected) == expected

@@ -42,6 +42,22 @@ def test_a_sub_agent_in_a_named_session_gets_a_suffix(provider, turns, flavour):
 
 
 @every_flavour
+def test_sub_agents_with_one_head_are_not_each_others_compactions(provider, turns, flavour):
+    with otel_prefixcache.session("task"):
+        parent = Agent(provider, flavour).run(1)
+        for seed in (1, 2):
+            child = Agent(provider, flavour, seed, head=1)
+            child.history = [Message("user", prose(child.rng, 900))]
+            child.run(4)
+        summary = prose(child.rng, 900)
+        child.send(summary)
+        child.history = [Message("user", summary)]
+        child.turn()
+        parent.turn()
+    assert (sessions(turns()), misses(turns())) == ("abbbbcccccca", {11: "compaction"})
+
+
+@every_flavour
 def test_names_keep_identical_conversations_apart(provider, turns, flavour):
     agents = {name: Agent(provider, flavour, talks_every=1) for name in ("left", "right")}
     for _ in range(3):
@@ -244,7 +260,7 @@ def test_compaction_by_the_models_own_summary(provider, turns, flavour, named, t
 def test_a_shorter_history_is_a_compaction_only_under_a_name(provider, turns, flavour, named):
     with scope(named):
         agent = Agent(provider, flavour).run(6)
-        agent.history = [Message("user", prose(agent.rng, 900))]
+        agent.history = [Message("user", prose(agent.rng, 500))]
         agent.run(2)
     assert misses(turns()) == ({7: "compaction"} if named else {})
     assert sessions(turns()) == ("aaaaaaaa" if named else "aaaaaabb")
@@ -279,6 +295,17 @@ def test_forks_go_their_own_ways(provider, turns, flavour, tail, named):
     expected = finding.as_attributes(branch)
     assert part(turns()[9], expected) == expected
     assert sessions(turns()[5:]) == "ababba"
+
+
+@every_flavour
+@pytest.mark.parametrize("fault", ["system_time", "long_pause"])
+def test_a_rewind_is_not_blamed_for_what_an_earlier_miss_lost(provider, turns, flavour, fault):
+    agent = Agent(provider, flavour).run(5)
+    finding = FAULTS[fault].strike(agent)
+    agent.turn()
+    del agent.history[-6:]
+    agent.run(2)
+    assert misses(turns()) == {6: finding.cause}
 
 
 @every_flavour
