@@ -16,7 +16,7 @@ from otel_prefixcache.records import Reply
 from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
 
 _GC_WAIT_SECONDS: Final = 0.25
-_FLUSH_MILLISECONDS: Final = 5000
+_FLUSH_SECONDS: Final = 10  # as long as the OTLP exporters try
 
 _open: Final[dict["Listener", None]] = {}
 _collecting = False
@@ -167,33 +167,39 @@ def _watch_exit(recorder: Recorder) -> None:
     """Done at the first call, by when the providers exist: exit handlers run last to first."""
     global _watching_exit
     _watching_exit = True
-    recorder.check_providers()
+    recorder.faults.guarded("hooks", recorder.check_providers)
     atexit.unregister(end_all)
     atexit.register(end_all, recorder)
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process():
-        from multiprocessing.util import Finalize
-
-        # Its children leave by os._exit, which skips the providers' own flush.
-        Finalize(None, _flush, (recorder,), exitpriority=0)
-        # Leaving `with Pool()` terminates the workers. A program's own handler is left alone.
-        in_pool = "PoolWorker" in multiprocessing.current_process().name
-        if in_pool and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            with suppress(ValueError):  # only the main thread may set one
-                signal.signal(signal.SIGTERM, partial(_flush_and_die, recorder))
+        _flush_when_child_ends(recorder, "PoolWorker" in multiprocessing.current_process().name)
 
 
-def _flush_and_die(recorder: Recorder, number: int, _frame: object) -> None:
-    signal.signal(number, signal.SIG_DFL)
-    _run_aside(partial(_flush, recorder), _FLUSH_MILLISECONDS / 1000)
-    signal.raise_signal(number)
+def _flush_when_child_ends(recorder: Recorder, in_pool: bool) -> None:
+    """Children leave by os._exit, and `with Pool()` terminates them: neither flushes providers."""
+    from multiprocessing.util import Finalize
+
+    def flush() -> None:
+        _run_aside(partial(_flush, recorder), _FLUSH_SECONDS)
+        if signal.getsignal(signal.SIGTERM) is terminated:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def terminated(number: int, _frame: object) -> None:
+        if signal.getsignal(number) is terminated:  # not called by a later handler
+            flush()
+            signal.raise_signal(number)
+
+    Finalize(None, flush, exitpriority=0)
+    if in_pool and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        with suppress(ValueError):  # only the main thread may set a handler
+            signal.signal(signal.SIGTERM, terminated)
 
 
 def _flush(recorder: Recorder) -> None:
     end_all(recorder)
     for provider in recorder.providers():
         if hasattr(provider, "force_flush"):
-            provider.force_flush(_FLUSH_MILLISECONDS)
+            provider.force_flush(_FLUSH_SECONDS * 1000)
 
 
 def start_watching() -> None:
