@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import wraps
@@ -74,7 +75,8 @@ def run(command: list[str], html: Path | None, save: Path | None, fail_on_miss: 
     from otel_prefixcache.run.listener import EventListener
 
     _check_writable([html, save], [Path(word) for word in command])
-    listener = EventListener()
+    with naming(Path(tempfile.gettempdir())):  # where its socket goes
+        listener = EventListener()
     try:
         code = program.execute(command, listener.address)
     except OSError as error:

@@ -133,6 +133,17 @@ raise SystemExit(40 + len(got))
     assert "system_changed" in err
 
 
+def test_an_unhandled_ctrl_c_gives_the_report_and_130(start, served):
+    code = "import agent, time; agent.talk(); print('ready', flush=True); time.sleep(60)"
+    process = start("run", *python(code), env=served)
+    assert process.stdout.readline() == "ready\n"
+    os.killpg(process.pid, signal.SIGINT)
+    _, err = process.communicate(timeout=60)
+    assert process.returncode == 130
+    assert err.count("KeyboardInterrupt") == 1
+    assert "system_changed" in err
+
+
 def test_the_programs_own_instrumentation_still_gets_its_spans(cli, served):
     code = """
 import agent

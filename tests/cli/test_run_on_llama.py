@@ -18,8 +18,8 @@ STAMPED = 'history.append({"role": "user", "content": f"{question} (at {datetime
 
 @pytest.fixture
 def llama(tmp_path):
-    # The test model can end its reply at once, and a reply with no token has no TTFT.
-    with LlamaServer(tmp_path, "--ignore-eos") as server:
+    # Left alone, the test model can reply with no text, and so no TTFT. This makes it say a word.
+    with LlamaServer(tmp_path, "--logit-bias", "260+1000") as server:
         yield server
 
 

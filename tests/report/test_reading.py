@@ -9,6 +9,7 @@ from tests.report.samples import READS, export, jsonl, log, span
 
 LOG = log("sawtooth", "café") + log("healthy")
 SPANS = [export(span("café", turn, 5000 * turn, 5000 * (turn - 1))) for turn in (1, 2, 3)]
+THEIRS = export({"name": "chat", "attributes": []}, scope="com.anthropic.sdk.python")
 SAVED_AS = {
     "bom": lambda values: jsonl(values).encode("utf-8-sig"),
     "utf-16": lambda values: jsonl(values).encode("utf-16"),
@@ -87,8 +88,12 @@ def test_sampled_spans_keep_the_pattern_that_their_process_saw(report):
     assert report.json([export(*spans)])["sessions"][0]["pattern"] == "flat_zero"
 
 
+def test_spans_that_lost_their_scope_are_still_ours(report):
+    assert report.json(jsonl(SPANS).replace("otel_prefixcache", "")) == report.json(SPANS)
+
+
 def test_resent_spans_other_scopes_and_other_signals_are_left_out(report):
-    others = [export(span("x", 1, 9, 0), scope="com.anthropic.sdk.python"), {"resourceMetrics": []}]
+    others = [THEIRS, {"resourceMetrics": []}]
     assert report.json(SPANS + others + SPANS[:1]) == report.json(SPANS)
 
 
@@ -107,13 +112,14 @@ BAD = {
     "csv": ("session,turn\na,1\n", "line 1: not valid JSON"),
     "cut in the middle": (GOOD + GOOD[:30] + "\n" + GOOD, "line 2: not valid JSON"),
     "bad last line": (GOOD + "{'session': 'a'}\n", "line 2: not valid JSON"),
+    "nan": ([LOG[0] | {"ttft_s": float("nan")}], "invalid character at `NaN"),
     "wrong type": ([LOG[0], LOG[1] | {"cached": "many"}], "line 2: Expected `int | null`"),
     "negative": ([LOG[0] | {"input_total": -1}], "line 1: Expected `int` >= 0 - at `input_total`"),
     "missing key": ([{"session": "a", "turn": 1, "cached": 0}], "required field `input_total`"),
     "other json": ([{"a": 1}], "line 1: unknown format"),
     "a number": (GOOD + "5\n", "line 2: unknown format"),
     "a request": ([{"model": "m", "messages": []}], "use `diff`"),
-    "no calls": ([export(scope="other")], "holds no model calls"),
+    "no calls": ([THEIRS], "holds no model calls"),
     "bad attribute": ([export(span("s", "x", 1, 0, at=1))], "prefixcache.turn"),
     "windows-1252": (jsonl(LOG[12:13] + LOG[:2]).encode("cp1252"), "line 2: not UTF-8"),
     "compressed": (gzip.compress(GOOD.encode()), "not UTF-8"),

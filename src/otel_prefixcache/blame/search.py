@@ -23,6 +23,7 @@ _NOT_SOURCE = {"node_modules", "site-packages", "__pycache__", "build", "dist"}
 _MAX_FOLDERS = 2000
 _MAX_TEMPLATES = 2000
 _MAX_FILE_BYTES = 1_000_000
+_MAX_TEMPLATE_BYTES = 20_000_000  # in all
 
 _WORD = re.compile(r"[^\W\d_]+|\d+|[^\s\"'\\]")
 _ESCAPED_SPACE = re.compile(r"\\+[nrt]")
@@ -174,8 +175,12 @@ def _index(folder: str, modules: frozenset[str]) -> _Index:
         add(file, found)
         index.literals.extend((file, literal) for literal in literals)
     roots = [*sorted({str(Path(file).parent) for file in modules}), folder]
+    room = _MAX_TEMPLATE_BYTES
     for file in islice(_templates(roots), _MAX_TEMPLATES):
-        add(file, slots.in_template(_read(file).decode(errors="replace")))
+        content = _read(file)
+        if (room := room - len(content)) < 0:
+            break
+        add(file, slots.in_template(content.decode(errors="replace")))
     return index
 
 

@@ -28,7 +28,8 @@ class BadInput(Exception):
     """A mistake in what the user gave us. The message is all that they need to see."""
 
 
-def explain(error: Exception) -> str:
+def explain(error: Exception, text: str = "") -> str:
+    """`text` is what was being decoded."""
     if isinstance(error, UnicodeError):
         return _NOT_TEXT
     if isinstance(error, RecursionError):
@@ -36,6 +37,9 @@ def explain(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"not valid JSON: {error.msg.removesuffix(' at')} (column {error.colno})"
     message = str(error).replace("`$.", "`").replace("JSON is malformed", "not valid JSON")
+    if text and (at := re.search(r" \(byte (\d+)\)$", message)):
+        found = text.encode()[int(at[1]) :][:12].decode(errors="ignore")
+        return f"{message[: at.start()]} at `{found}`"
     return message.replace("Input data was truncated", "not valid JSON: the line is cut short")
 
 
@@ -105,7 +109,7 @@ def each_value(
                 or not _is_cut_short(text)
                 or any(later.strip(_PADDING) for _, later in lines)
             ):
-                raise BadInput(f"{path}, line {number}: {explain(error)}") from None
+                raise BadInput(f"{path}, line {number}: {explain(error, text)}") from None
             warn(f"{path}, line {number}: skipped, because this last line is cut short")
 
 
@@ -128,7 +132,9 @@ def _each_in_document(path: Path, text: str, first_line: int, take: Callable[[st
         try:
             take(text[start:end])
         except DECODE_ERRORS as error:
-            raise _at_line(path, text, first_line, ValueError(explain(error)), start) from None
+            raise _at_line(
+                path, text, first_line, ValueError(explain(error, text[start:end])), start
+            ) from None
         start = end
     if text.lstrip(_PADDING).startswith("[") and not text.rstrip(_PADDING).endswith("]"):
         raise _at_line(path, text, first_line, ValueError("the array is never closed"), start)

@@ -29,6 +29,7 @@ Count = Annotated[int, Meta(ge=0, le=10**15)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 _Nanoseconds = Annotated[int, Meta(ge=0)]
 _INTERNAL, _CLIENT = 1, 3
+_ONLY_OURS = {names.SESSION_ID, names.TOKENS_INPUT, names.TASK_RESULT}
 
 
 class _Value(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -55,7 +56,7 @@ class _Span(Struct, rename="camel", gc=False):
 
 
 class _Scope(Struct, frozen=True):
-    name: str = ""
+    name: str | None = None
 
 
 class _ScopeSpans(Struct):
@@ -117,8 +118,10 @@ def read(text: str) -> Iterator[tuple[str | None, Call | Task]]:
     """Our spans in one export, each with an id that tells a resent copy."""
     for resource in _decode(text).resource_spans:
         for scoped in resource.scope_spans:
-            if scoped.scope.name == names.SCOPE:
-                for span in scoped.spans:
+            ours = scoped.scope.name == names.SCOPE
+            for span in scoped.spans:
+                # A pipeline may drop or rename the scope.
+                if ours or any(pair.key in _ONLY_OURS for pair in span.attributes):
                     yield (span.trace_id + span.span_id if span.span_id else None), _record(span)
 
 

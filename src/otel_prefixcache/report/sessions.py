@@ -103,11 +103,12 @@ def _pattern(points: list[Point], rules: RuleBook) -> Pattern:
             continue
         if (call := point.call) and call.verdict:
             step = rules.rules(call.model, call.reply.model).step or 0
-            judged = (
-                call.verdict.outcome != "too_short"
-            )  # one worker's "cold" may follow another's turn
-            hit = call.verdict.outcome == "hit"
-            curve.add(point.input, point.cache_read, judged=judged, hit=hit, step=step)
+            outcome = call.verdict.outcome
+            # A worker's first turn had nothing to be judged against, but the joined one has.
+            known = point.number > 1 and outcome in ("hit", "miss")
+            missed = outcome == "miss" if known else None
+            judged = outcome != "too_short"
+            curve.add(point.input, point.cache_read, judged=judged, missed=missed, step=step)
         else:
             curve.add(point.input, point.cache_read)
     return curve.pattern

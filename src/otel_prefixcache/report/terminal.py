@@ -90,16 +90,10 @@ def _sessions(report: Report, console: Console) -> None:
         for column, cells in zip(table.columns[1:], zip(*rows, strict=True), strict=True)
     )
     for session, row in zip(shown, rows, strict=True):
-        table.add_row(Text(_shorten(text.printable(session.id), console.width - taken)), *row)
+        table.add_row(Text(text.shorten(session.id, console.width - taken)), *row)
     console.print(table)
     if hidden := len(report.sessions) - len(shown):
         console.print(f"and {hidden:,} more. In all: {tables.pattern_counts(report)}.")
-
-
-def _shorten(name: str, room: int) -> str:
-    """Ids differ at either end, so the middle goes."""
-    room = max(room, 9)
-    return name if len(name) <= room else f"{name[: room // 2 - 1]}..{name[1 - (room + 1) // 2 :]}"
 
 
 def _squeeze(values: Sequence[float | None]) -> list[float | None]:

@@ -16,6 +16,12 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else _NAMED_ESCAPES.get(c, ascii(c)[1:-1]) for c in text)
 
 
+def shorten(name: str, room: int) -> str:
+    """Ids differ at either end, so the middle goes."""
+    name, room = printable(name), max(room, 9)
+    return name if len(name) <= room else f"{name[: room // 2 - 1]}..{name[1 - (room + 1) // 2 :]}"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -5,7 +5,9 @@ from contextlib import suppress
 from multiprocessing.connection import Client, Listener
 
 import msgspec
+from msgspec.structs import replace
 
+from otel_prefixcache.blame.origin import Origin
 from otel_prefixcache.run.events import Event
 
 _PATIENCE = 5.0  # seconds, for a sender that was stopped between connecting and sending
@@ -33,12 +35,16 @@ class EventListener:
 
     def _receive(self) -> None:
         decode = msgspec.json.Decoder(Event).decode
+        origins: dict[Origin | None, Origin | None] = {}
         while True:
             try:
                 with self._listener.accept() as connection:
                     message = connection.recv_bytes() if connection.poll(_PATIENCE) else b""
                 if message == _END:
                     return
-                self.events.append(decode(message))
+                event = decode(message)
+                # An origin lists every file of the program, and most misses share one.
+                origin = origins.setdefault(event.origin, event.origin)
+                self.events.append(replace(event, origin=origin))
             except (EOFError, OSError, msgspec.DecodeError):
                 self.unreadable += 1

@@ -61,13 +61,14 @@ class _Relay:
         if self._program is None:
             self._early.append(number)
             return
+        witness = self._witness  # another signal can interrupt this handler, and replace it
         with suppress(subprocess.TimeoutExpired):
-            self._witness.wait(_WITNESS_SECONDS)
-        if self._witness.returncode is None:
+            witness.wait(_WITNESS_SECONDS)
+        if witness.returncode is None:
             self._program.send_signal(number)
-        else:
-            self._witness.communicate()
+        elif witness is self._witness:
             self._witness = self._start_witness()
+            witness.communicate()
 
     @staticmethod
     def _start_witness() -> subprocess.Popen[bytes]:

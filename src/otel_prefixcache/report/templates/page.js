@@ -125,7 +125,7 @@ document.addEventListener("click", (event) => {
 document.getElementById("filter")?.addEventListener("input", (event) => {
   const wanted = event.target.value.trim().toLowerCase();
   for (const button of buttons) {
-    button.parentElement.hidden = !button.textContent.toLowerCase().includes(wanted);
+    button.parentElement.hidden = !(button.title + button.textContent).toLowerCase().includes(wanted);
   }
 });
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => choose(current));
