@@ -74,7 +74,7 @@ def bad_deploy(client, history, call):
 
 def unreported(client, history, call):
     if call == 0:
-        with contextlib.suppress(Exception):  # the provider refuses it, for the failed-calls panel
+        with contextlib.suppress(Exception):  # one call that is unreadable, and that fails
             client.chat.completions.create(model="gpt-5", messages=None)
     messages = [{"role": "system", "content": RULES}, *history]
     chunks = client.chat.completions.create(model="gpt-5", messages=messages, stream=True)

@@ -112,7 +112,8 @@ def test_every_panel_follows_the_service_and_model_variables(fleet, title):
         return [series for result in found for series in result if any(values(series))]
 
     assert not shown(service="no-such-service")
-    assert not shown(model="no-such-model")
+    if title != "Instrumentation errors":  # they have no model
+        assert not shown(model="no-such-model")
 
 
 def test_the_variables_list_the_services_and_models(fleet):
@@ -213,7 +214,8 @@ def test_calls_that_are_not_counted_are_shown(fleet):
     calls = len(fleet.stack.agents["unreported"].provider.calls)
     assert figure(fleet, "Calls without cache counts", ".*") == calls
     assert figure(fleet, "Failed calls", ".*") == 1
-    assert figure(fleet, "Instrumentation errors", ".*") == 0
+    assert figure(fleet, "Instrumentation errors", "unreported") == 1
+    assert figure(fleet, "Instrumentation errors", "|".join(WITH_USAGE)) == 0
 
 
 @pytest.mark.parametrize("title", ["TTFT of hits and misses", "p95 latency by model"])

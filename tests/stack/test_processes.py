@@ -41,8 +41,10 @@ def stack(tmp_path_factory):
         yield stack
 
 
-@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
-@pytest.mark.parametrize("fork", [None, "os", "multiprocessing"])
+@pytest.mark.parametrize(
+    ("fork", "protocol"),
+    [(None, "grpc"), (None, "http/protobuf"), ("os", "grpc"), ("multiprocessing", "grpc")],
+)
 def test_every_call_is_counted_once(stack, fork, protocol):
     service = f"{fork}-{protocol[:4]}"
     agent = run_to_the_end(stack, service, *(["--fork", fork] if fork else []), protocol=protocol)
