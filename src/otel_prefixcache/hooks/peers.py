@@ -24,8 +24,8 @@ def bypassers(base: type) -> Iterator[Any]:
     if "logfire" in sys.modules:  # it also wraps single clients, and keeps no list of them
         owners += [each for each in gc.get_objects() if issubclass(type(each), base)]
     for owner in dict.fromkeys(owners):
-        method = vars(owner).get("request")
-        if method is not None and unwrap(method) is original:
+        method = unwrap(vars(owner)["request"]) if "request" in vars(owner) else None
+        if getattr(method, "__func__", method) is original:
             yield owner
 
 
