@@ -1,0 +1,78 @@
+"""A program that calls a model before it starts workers, in each of them, and afterwards."""
+
+import multiprocessing
+import os
+import sys
+import threading
+from concurrent.futures import ProcessPoolExecutor
+
+import openai
+
+WORKERS, TURNS = 2, 3
+
+
+def converse(name):
+    messages = [{"role": "system", "content": "Be brief. " * 600}]
+    with openai.OpenAI() as client:
+        for turn in range(TURNS):
+            messages.append({"role": "user", "content": f"I am {name}. This is question {turn}."})
+            reply = client.chat.completions.create(model="gpt-5.6", messages=messages)
+            messages.append({"role": "assistant", "content": reply.choices[0].message.content})
+    return name
+
+
+def with_processes(context, names):
+    workers = [context.Process(target=converse, args=(name,)) for name in names]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+        assert worker.exitcode == 0
+
+
+def with_a_closed_pool(context, names):
+    pool = context.Pool(WORKERS)
+    assert pool.map(converse, names) == names
+    pool.close()
+    pool.join()
+
+
+def with_a_terminated_pool(context, names):
+    with context.Pool(WORKERS) as pool:
+        assert pool.map(converse, names) == names
+
+
+def with_an_executor(context, names):
+    with ProcessPoolExecutor(WORKERS, context) as pool:
+        assert list(pool.map(converse, names)) == names
+
+
+def with_os_fork(context, names):
+    for name in names:
+        if not os.fork():
+            converse(name)
+            sys.exit()
+    assert [os.wait()[1] for _ in names] == [0] * len(names)
+
+
+def while_prices_load(context, names):
+    assert "prefixcache-prices" in [thread.name for thread in threading.enumerate()]
+    with_processes(context, names)
+
+
+def application(environ, start_response):
+    """For gunicorn."""
+    start_response("200 OK", [])
+    return [converse(environ["PATH_INFO"][1:]).encode()]
+
+
+def preloaded():
+    converse("master")
+    return application
+
+
+if __name__ == "__main__":
+    converse("before")
+    start = globals()[sys.argv[1]]
+    start(multiprocessing.get_context(sys.argv[2]), [f"worker{n}" for n in range(WORKERS)])
+    converse("after")
