@@ -27,7 +27,9 @@ def repository(tmp_path_factory):
 def sources(repository, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
     run(require_program("uv"), "build", "--out-dir", folder, repository)  # by way of the sdist
-    return {"wheel": next(folder.glob("*.whl")).as_uri(), "git": f"git+{repository.as_uri()}"}
+    # Older releases of pip refuse a git URL with no host.
+    git = "git+" + repository.as_uri().replace("file://", "file://localhost")
+    return {"wheel": next(folder.glob("*.whl")).as_uri(), "git": git}
 
 
 def install(folder, installer, source, extras):
