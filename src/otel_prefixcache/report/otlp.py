@@ -39,7 +39,11 @@ class _Value(Struct, rename="camel", omit_defaults=True, gc=False):
     bool_value: bool | None = None
 
     def plain(self) -> object:
-        return next((value for value in msgspec.structs.astuple(self) if value is not None), None)
+        if self.string_value is not None:
+            return self.string_value
+        if self.int_value is not None:
+            return self.int_value
+        return self.bool_value if self.double_value is None else self.double_value
 
 
 class _Attribute(Struct, gc=False):
