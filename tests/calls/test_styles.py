@@ -104,7 +104,8 @@ def test_one_shot_iterables_reach_the_provider_whole(caller, api, server):
     def scenario_with(sequence):
         async def scenario(api, calls):
             request = api.streamed_request | {"tools": sequence([{"name": "locate"}])}
-            if api.history == "messages":  # the SDK takes only a list as `input`
+            # Even without us, `input` must be a list, and the beta method uses up its messages.
+            if api.history == "messages" and api is not BETA_MESSAGES:
                 request["messages"] = sequence(request["messages"])
             return await drain(await result(calls.create(**request)))
 
