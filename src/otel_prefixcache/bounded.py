@@ -30,10 +30,12 @@ class BoundedMap(Generic[K, V]):
 
     def put(self, key: K, value: V, size: int) -> list[V]:
         """Store a value, and return those forgotten to make room (itself, if it cannot fit)."""
-        self.pop(key)
         size += _ENTRY_BYTES
+        replaced = self._entries.pop(key, None)
+        if replaced:
+            self.size -= replaced[1]
         if size > self.limit:
-            return [value]
+            return [value, *self.shrink(self.limit)]
         self._entries[key] = (value, size)
         self.size += size
         return self.shrink(self.limit) if self.size > self.limit else []

@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 from otel_prefixcache.records import Api
 
 ROW: Final = struct.Struct("=QQIIIBBBB")
+_HASHES: Final = struct.Struct(ROW.format[:3])
 ROW_BYTES: Final = ROW.size
 DIGEST_BYTES: Final = 8
 
@@ -79,6 +80,7 @@ class Envelope(Struct, frozen=True, gc=False):
     rows: bytes  # the tools, then the system field
     tool_count: int
     size: int
+    weight: int  # about how many bytes it keeps alive
     settings: dict[str, bytes]  # JSON by path, for settings that are part of the prefix
     hints: dict[str, bytes]  # the same, for what only some servers make part of it
     cache_key: str | None = None
@@ -88,12 +90,6 @@ class Envelope(Struct, frozen=True, gc=False):
     continues: str | None = None  # the response whose history the server holds
     conversation: str | None = None  # the conversation whose history the server holds
     inherits_head: bool = False  # the server holds the tools and system prompt too
-
-    @property
-    def weight(self) -> int:
-        """About how many bytes it keeps alive."""
-        values = (*self.settings.values(), *self.hints.values())
-        return 700 + len(self.rows) + sum(map(len, values))
 
 
 class Prompt(Struct, frozen=True, gc=False):
@@ -107,35 +103,21 @@ class Prompt(Struct, frozen=True, gc=False):
     roles: bytes
     marks: bytes
     size: int
+    model: str | None
+    has_history: bool  # whether there is an assistant block
+    server_side: bool  # the messages only add to a history that the server holds
+    system_end: int  # the system layer stops at its first breakpoint
     opening: int  # the conversation's first block
     first_reply: int  # the first assistant block, or the end
     open_end: int  # just after the last assistant block, or the opening
     marked_end: int  # just after the last breakpoint, or 0
     tail: int
+    end: int
     source: Source | None
 
-    @property
-    def model(self) -> str | None:
-        return self.envelope.model or self.route.model
-
-    @property
-    def end(self) -> int:
-        return len(self.roles)
-
-    @property
-    def has_history(self) -> bool:
-        return self.open_end > self.opening
-
-    @property
-    def server_side(self) -> bool:
-        """Whether the messages only add to a history that the server holds."""
-        return bool(self.envelope.continues or self.envelope.conversation)
-
-    @property
-    def system_end(self) -> int:
-        """The system layer stops at its first breakpoint."""
-        unmarked = self.marks[self.envelope.tool_count : self.opening].lstrip(b"\0")
-        return self.opening - len(unmarked) + 1 if unmarked else self.opening
+    def hashes(self, index: int) -> tuple[int, ...]:
+        """A row's digest and identity, at less cost than the whole row."""
+        return _HASHES.unpack_from(self.rows, index * ROW_BYTES)
 
     def row(self, index: int) -> Row:
         return Row._make(ROW.unpack_from(self.rows, index * ROW_BYTES))
@@ -164,7 +146,7 @@ def _layout() -> dict[str, tuple[Any, slice]]:
 
 _COLUMNS: Final = _layout()
 _ROLES: Final = _COLUMNS["role"][1]
-_MARKS: Final = _COLUMNS["mark"][1]
+MARKS: Final = _COLUMNS["mark"][1]
 
 
 def column(rows: bytes, name: str) -> "memoryview[int]":
@@ -178,14 +160,14 @@ def assemble(
 ) -> Prompt:
     """Join the envelope's rows and the messages' rows, and find where the layers meet."""
     rows = envelope.rows + messages
-    roles, marks = rows[_ROLES], rows[_MARKS]
+    roles, marks = rows[_ROLES], rows[MARKS]
     end = len(roles)
     if envelope.automatic_mark and end:
         marks = marks[:-1] + bytes([max(marks[-1], envelope.automatic_mark)])
-    if envelope.continues or envelope.conversation:
-        opening = len(envelope.rows) // ROW_BYTES
-    else:
-        opening = end - len(roles.lstrip(b"ts"))
+    server_side = bool(envelope.continues or envelope.conversation)
+    opening = len(envelope.rows) // ROW_BYTES if server_side else end - len(roles.lstrip(b"ts"))
+    from_system_mark = len(marks[envelope.tool_count : opening].lstrip(b"\0"))
+    system_end = opening - from_system_mark + 1 if from_system_mark else opening
     open_end = roles.rfind(ASSISTANT) + 1 or opening
     marked_end = len(marks.rstrip(b"\0"))
     if marked_end > opening:
@@ -199,7 +181,8 @@ def assemble(
     digests = column(rows, "digest").tobytes()
     return Prompt(
         api, envelope, route, rows, digests, roles, marks, envelope.size + size,
-        opening, first_reply, open_end, marked_end, tail, source,
+        envelope.model or route.model, open_end > opening, server_side,
+        system_end, opening, first_reply, open_end, marked_end, tail, end, source,
     )  # fmt: skip
 
 
@@ -229,8 +212,9 @@ def canonical(value: Any) -> Any:
         return text[0] if text else [canonical(item) for item in value]
     if type(value) is not dict:
         return value
-    return {
-        key: item if type(item) is str or key in USER_JSON else canonical(item)
-        for key, item in sorted(value.items())
-        if item is not None and key not in _NOT_RENDERED
-    }
+    fields = {}
+    for key in sorted(value):
+        item = value[key]
+        if item is not None and key not in _NOT_RENDERED:
+            fields[key] = item if type(item) is str or key in USER_JSON else canonical(item)
+    return fields

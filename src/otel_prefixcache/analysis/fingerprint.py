@@ -26,7 +26,7 @@ class Fingerprinter:
         return state.hexdigest()
 
     def hashes(self, prompt: Prompt) -> dict[str, str]:
-        digests, tail = memoryview(prompt.digests), prompt.tail
+        digests, tail = prompt.digests, prompt.tail
         hashes, start = {}, 0
         for layer, stop, export in (
             ("tools", prompt.envelope.tool_count, self._head),

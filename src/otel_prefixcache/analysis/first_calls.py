@@ -24,6 +24,7 @@ from otel_prefixcache.records import Change
 PER_REQUEST_VARIANTS: Final = 6
 _FEW_WORDS: Final = 0.1
 _MOST_BLOCKS: Final = 8
+SECOND_TURN_DUE: Final = 300.0  # seconds; by then some agent would have made its next call
 _LULL: Final = 7200.0  # seconds; a longer gap is idleness, not a lifetime that is too short
 
 
@@ -73,8 +74,13 @@ def forces_tool(prompt: Prompt) -> bool:
     return bool(choice) and b'"auto"' not in choice and b'"none"' not in choice
 
 
-def first_call(earlier: Sent, later: Sent, rules: Rules, *, one_shot: bool) -> Baseline:
-    """`one_shot` is false once a call with this head has turned out to open a session."""
+def first_call(
+    earlier: Sent, later: Sent, rules: Rules, *, one_shot: bool, since: float
+) -> Baseline:
+    """`one_shot` is false once a call with this head has turned out to open a session.
+
+    `since` is when the present run of first calls with this head began.
+    """
     old, new = earlier.prompt, later.prompt
     comparison = compare_prompts(old, new)
     shared = stable = comparison.shared
@@ -88,7 +94,8 @@ def first_call(earlier: Sent, later: Sent, rules: Rules, *, one_shot: bool) -> B
         # An agent that leaves its breakpoint to the provider is not at fault on its first turn.
         automatic = breakpoints_end(old, rules) == old.end and not old.row(old.end - 1).mark
         agent = old.envelope.tool_count and not forces_tool(old)
-        if written or not one_shot or (automatic and agent):
+        may_go_on = comparison.same_head and later.started - since < SECOND_TURN_DUE
+        if written or not one_shot or (automatic and agent and may_go_on):
             stable = written
     if shared == old.end and old.marked_end and writes_at_markers(earlier, rules):
         stable = written_end(old, stable, rules)

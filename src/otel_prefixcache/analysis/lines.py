@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from otel_prefixcache.analysis.expectation import Sent, Tokens
 from otel_prefixcache.analysis.patterns import Curve
 from otel_prefixcache.bounded import BoundedMap
-from otel_prefixcache.prompt import Prompt, Source
+from otel_prefixcache.prompt import Prompt
 
 _LINE_BYTES: Final = 1500
 _KEY_BYTES: Final = 190
@@ -46,8 +46,8 @@ class Line:
     """The latest call of one line of growing prompts."""
 
     __slots__ = (
-        "epoch", "keys", "latest", "leads", "name", "one_shot", "past", "session", "turn",
-        "variants", "whole",
+        "epoch", "keys", "latest", "leads", "name", "one_shot", "past", "session", "since",
+        "turn", "variants", "whole",
     )  # fmt: skip
 
     def __init__(self, session: Session, name: str | None, latest: Sent) -> None:
@@ -61,12 +61,18 @@ class Line:
         self.keys: set[int] = set()
         self.past = array("d")  # of earlier turns, in fours: blocks, tokens, their error, start
         self.one_shot = True  # no call with this head is known to have opened a session
+        self.since = latest.started  # of the first in a run of first calls with this head
         self.variants = 0  # first calls in a row whose heads differed by a few words
 
     def remember(self, blocks: int, tokens: Tokens, started: float) -> None:
         self.past.extend((blocks, tokens.count, tokens.error, started))
         if len(self.past) > 4 * _PAST_TURNS:
             del self.past[: 2 * _PAST_TURNS]
+
+    def forget_requests(self) -> None:
+        """Let the request bytes go, and keep their hashes."""
+        self.latest = replace(self.latest, prompt=replace(self.latest.prompt, source=None))
+        self.whole = self.whole and replace(self.whole, source=None)
 
     def forget_after(self, blocks: int) -> None:
         """Drop the earlier turns that reach beyond the first `blocks` of the conversation."""
@@ -77,6 +83,10 @@ class Line:
         """After a miss, a rewind cannot expect more of the earlier turns than the miss read."""
         while self.past and self.past[-3] > cache_read:
             del self.past[-4:]
+
+
+def _unless_server_side(sent: Sent) -> Prompt | None:
+    return None if sent.prompt.server_side else sent.prompt
 
 
 def _weight(prompt: Prompt) -> int:
@@ -92,8 +102,7 @@ class Lines:
     def __init__(self, memory: int) -> None:
         self._memory = memory
         self._lines: BoundedMap[Line, Line] = BoundedMap(memory * 3 // 4)
-        # Under a line, its latest request; under a tuple of it, its `whole` one.
-        self._sources: BoundedMap[Line | tuple[Line], Source] = BoundedMap(memory)
+        self._with_requests: BoundedMap[Line, Line] = BoundedMap(memory)
         # Most keys have one line. Others have a dict, as an ordered set.
         self._index: dict[int, Line | dict[Line, None]] = {}
 
@@ -104,27 +113,13 @@ class Lines:
             return list(islice(reversed(found), most))
         return [found] if found else []
 
-    def latest(self, line: Line) -> Sent:
-        """A line's latest call, with its request's bytes if they are still kept."""
-        sent = line.latest
-        return replace(sent, prompt=replace(sent.prompt, source=self._sources.get(line)))
-
-    def before_replay(self, line: Line) -> Sent:
-        """The latest call's counts and times, with as much of its history as was ever sent."""
-        whole = replace(line.whole or line.latest.prompt, source=self._sources.get((line,)))
-        return replace(line.latest, prompt=whole)
-
     def store(self, line: Line, sent: Sent, keys: set[int], refreshed: Iterable[int]) -> None:
         """Make `sent` the line's latest call. Under `refreshed` keys it becomes the newest line."""
         prompt, index = sent.prompt, self._index
-        if line.whole and not prompt.server_side:
-            line.whole = None
-            self._sources.pop((line,))
-        elif prompt.server_side and not line.latest.prompt.server_side:
-            line.whole = line.latest.prompt
-            if source := self._sources.pop(line):
-                self._sources.put((line,), source, source.size)
-        line.latest = replace(sent, prompt=replace(prompt, source=None))
+        line.whole = (
+            (line.whole or _unless_server_side(line.latest)) if prompt.server_side else None
+        )
+        line.latest = sent
         kept = line.keys & keys
         kept.difference_update([key for key in refreshed if index.get(key) is not line])
         self._unfile(line, line.keys - kept)
@@ -136,17 +131,18 @@ class Lines:
                 index[key] = {found: None, line: None}
         line.keys = keys
         size = _LINE_BYTES + _KEY_BYTES * len(keys) + 9 * len(line.past) + _weight(prompt)
-        if line.whole:
-            size += _weight(line.whole)
-        self._sources.pop(line)
+        request_bytes = prompt.source.size if prompt.source else 0
+        if whole := line.whole:
+            size += _weight(whole)
+            request_bytes += whole.source.size if whole.source else 0
         for forgotten in self._lines.put(line, line, size):
             self._unfile(forgotten, forgotten.keys)
             forgotten.keys = set()
-            self._sources.pop(forgotten)
-            self._sources.pop((forgotten,))
-        self._sources.shrink(self._memory - self._lines.size)
-        if prompt.source and line.keys:
-            self._sources.put(line, prompt.source, prompt.source.size)
+            self._with_requests.pop(forgotten)
+        if line.keys:
+            self._with_requests.limit = self._memory - self._lines.size
+            for stripped in self._with_requests.put(line, line, request_bytes):
+                stripped.forget_requests()
 
     def _unfile(self, line: Line, keys: Iterable[int]) -> None:
         index = self._index

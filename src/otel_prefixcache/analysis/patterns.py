@@ -68,7 +68,7 @@ class Curve:
         sank = self._stuck and self._level > cache_read > self._level // 2
         if abs(cache_read - self._level) > max(_WOBBLE, self._level // 100) and not sank:
             self._level, self._level_began_high, self._stuck = cache_read, not low, 0
-        elif shortfall <= max(_FLOOR, reusable // 10):
+        elif shortfall <= (0 if missed else max(_FLOOR, reusable // 10)):
             self._stuck = 0
         elif abs(cache_read - earlier_read) <= 1 or shortfall > min(_WIDEST_STEP, 2 * cache_read):
             # A read that wobbles may only be waiting for the provider's next step.

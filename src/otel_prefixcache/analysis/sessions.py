@@ -31,6 +31,7 @@ _ANCHOR_BLOCKS: Final = 24  # how far from a prompt's end its predecessor's last
 _WIDEST_TURN: Final = 512  # blocks
 _DISTINCTIVE_SIZE: Final = 80  # two blocks smaller than this together, like "ok" and "go on", recur
 _RECENT_SUMMARIES: Final = 64
+_ASSISTANTS: Final = bytes([ASSISTANT])
 _ROOT, _NAMED, _SERVER, _SHAPE = range(1, 5)
 
 
@@ -61,7 +62,7 @@ def _scope(name: str | None) -> int:
 
 
 def _prefix_key(prompt: Prompt, stop: int, scope: int) -> int:
-    digests = memoryview(prompt.digests)[prompt.opening * DIGEST_BYTES : stop * DIGEST_BYTES]
+    digests = prompt.digests[prompt.opening * DIGEST_BYTES : stop * DIGEST_BYTES]
     return xxh3_64_intdigest(digests, scope)
 
 
@@ -70,15 +71,18 @@ def _root_key(prompt: Prompt, scope: int) -> int:
     return _prefix_key(prompt, prompt.first_reply + 1, scope + _ROOT)
 
 
+def _reply_start(prompt: Prompt, stop: int) -> int:
+    """Where the run of assistant blocks that ends at `stop` begins."""
+    return len(prompt.roles[:stop].rstrip(_ASSISTANTS))
+
+
 def _replies(prompt: Prompt) -> Iterator[tuple[int, int]]:
     """Where each run of assistant blocks starts and stops, latest first."""
-    roles, stop = prompt.roles, prompt.open_end
+    stop = prompt.open_end
     while stop > prompt.opening:
-        start = stop - 1
-        while start and roles[start - 1] == ASSISTANT:
-            start -= 1
+        start = _reply_start(prompt, stop)
         yield start, stop
-        stop = roles.rfind(ASSISTANT, 0, start) + 1
+        stop = prompt.roles.rfind(ASSISTANT, 0, start) + 1
 
 
 class Finder:
@@ -95,17 +99,19 @@ class Finder:
         if end == prompt.opening:
             return keys
         if prompt.server_side:
-            keys.add(prompt.row(end - 1).identity ^ scope)  # for a replay of the whole history
+            keys.add(prompt.hashes(end - 1)[1] ^ scope)  # for a replay of the whole history
             return keys
         # The next call keeps all of this one, or all but a volatile tail.
-        for stop in {end, max(end - 1, open_end), max(prompt.tail, open_end), open_end}:
-            keys.add(_prefix_key(prompt, max(stop, prompt.opening + 1), scope))
+        least = max(open_end, prompt.opening + 1)
+        for stop in {end, end - 1, prompt.tail, least}:
+            if stop >= least:
+                keys.add(_prefix_key(prompt, stop, scope))
         # These find it again when older messages have changed.
         if open_end < end:
-            asked = prompt.row(open_end if prompt.has_history else _question(prompt))
-            keys.update((asked.identity ^ scope, asked.digest ^ scope))
+            digest, identity = prompt.hashes(open_end if prompt.has_history else _question(prompt))
+            keys.update((identity ^ scope, digest ^ scope))
         if prompt.has_history:
-            keys.update((prompt.row(open_end - 1).identity ^ scope, _root_key(prompt, scope)))
+            keys.update((prompt.hashes(open_end - 1)[1] ^ scope, _root_key(prompt, scope)))
             if len(reply.lead) >= LEAD_CHARACTERS and not reply.call_id:
                 self._summaries.append((reply.lead.strip()[: 2 * LEAD_CHARACTERS], line.leads[-1]))
         return keys
@@ -124,7 +130,7 @@ class Finder:
 
     def _extended(self, prompt: Prompt, scope: int) -> Line | None:
         """The usual case: a line whose latest call is all that precedes the last reply."""
-        start, stop = next(_replies(prompt))
+        start, stop = _reply_start(prompt, prompt.open_end), prompt.open_end
         found = self._lines.find(_prefix_key(prompt, start, scope))
         if len(found) == 1 and start > prompt.first_reply:
             return found[0]
@@ -199,7 +205,7 @@ class Finder:
             return False
         elif kept and answer is not None:
             return True
-        opener = self._lines.latest(line).prompt, old.opening, prompt, prompt.opening
+        opener = line.latest.prompt, old.opening, prompt, prompt.opening
         edit = slight_edit(*opener)
         if answer is None or stock:
             # Openers from one template differ by an id as well.

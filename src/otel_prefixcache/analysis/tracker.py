@@ -64,7 +64,7 @@ class Tracker:
         line.leads = reply_leads(reply)
         shared_keys = [head, name_key(name), name_key(name, head)] if name else [head]
         if not placed:
-            if reply.call_id and not first_calls.forces_tool(prompt):
+            if reply.call_id and prompt.envelope.tool_count and not first_calls.forces_tool(prompt):
                 line.one_shot = False  # an agent has begun its loop
             shared_keys += (head_key(prompt, 1), *shape_keys(prompt))
         keys = self._finder.keys(line, prompt, reply)
@@ -82,7 +82,8 @@ class Tracker:
     def _follow(self, line: Line, sent: Sent, rules: Rules) -> tuple[Line, Baseline] | None:
         """Continue a line, or branch off it. None if the call only shares its examples."""
         replayed = line.whole is not None and not sent.prompt.server_side
-        earlier = self._lines.before_replay(line) if replayed else self._lines.latest(line)
+        # A replay is compared with as much of the history as was ever sent.
+        earlier = replace(line.latest, prompt=line.whole) if replayed else line.latest
         comparison = compare_prompts(earlier.prompt, sent.prompt)
         if _branches(comparison, line):
             return self._branch(line, earlier, sent, comparison, rules)
@@ -137,16 +138,20 @@ class Tracker:
             return line, None
         for like in find(head_key(prompt, 1), 1) or find(head_key(prompt), 1):
             line.one_shot = all(other.one_shot for other in (like, *find(head_key(prompt), 1)))
-            earlier = self._lines.latest(like)
+            earlier = like.latest
             one_shot = line.one_shot and earlier.prompt.has_history == prompt.has_history
-            baseline = first_calls.first_call(earlier, sent, rules, one_shot=one_shot)
+            if sent.started - earlier.started < first_calls.SECOND_TURN_DUE:
+                line.since = like.since
+            baseline = first_calls.first_call(
+                earlier, sent, rules, one_shot=one_shot, since=line.since
+            )
             # Other settings or another scope make it a different agent that shares a head.
             miss = baseline.comparison.explain()
             other_agent = miss and miss.layer == "settings"
             recent = first_calls.is_recent(earlier, sent, rules, one_shot=one_shot)
             return line, baseline if recent and not other_agent else None
         for like in dict.fromkeys(like for key in shape_keys(prompt) for like in find(key, 2)):
-            earlier = self._lines.latest(like)
+            earlier = like.latest
             if not first_calls.same_examples(earlier.prompt, prompt):
                 continue
             edits = first_calls.head_edits(earlier.prompt, prompt)
@@ -154,7 +159,9 @@ class Tracker:
                 mechanical = MECHANICAL.issuperset(edits)
                 line.variants = like.variants + 1
                 if mechanical or line.variants >= first_calls.PER_REQUEST_VARIANTS:
-                    return line, first_calls.first_call(earlier, sent, rules, one_shot=True)
+                    return line, first_calls.first_call(
+                        earlier, sent, rules, one_shot=True, since=line.since
+                    )
                 break
         return line, None
 

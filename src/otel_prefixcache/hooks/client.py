@@ -18,7 +18,7 @@ from otel_prefixcache.hooks.patches import Method, Patches, Wrap, around
 from otel_prefixcache.hooks.peers import bypassers, is_suppressed, unsuppressed
 from otel_prefixcache.hooks.results import BACKGROUND_URL, BATCH_URL, BatchResults, Retrieval
 from otel_prefixcache.hooks.sdks import Sdk
-from otel_prefixcache.hooks.taps import tap
+from otel_prefixcache.hooks.taps import header, tap
 from otel_prefixcache.prompt import Route
 from otel_prefixcache.recorder import Recorder, Server
 from otel_prefixcache.records import Api
@@ -206,7 +206,7 @@ class ClientHooks:
         if call.answered is not None or not response.is_success:
             return
         call.answered = self._recorder.clock()
-        self._note_request(running, response.headers.get(self._sdk.workspace_header))
+        self._note_request(running, header(response, self._sdk.workspace_header))
         open_call.reader = self._reader(call.api, response, call.streamed)
         if running.hides_usage and isinstance(open_call.reader, StreamReader):
             open_call.hidden_usage = UsageChunkFilter(is_usage_chunk)
@@ -226,7 +226,7 @@ class ClientHooks:
             listener.end()
 
     def _reader(self, api: Api, response: Any, streamed: bool) -> StreamReader | BodyReader:
-        content_type = response.headers.get("content-type", "")
+        content_type = header(response, b"content-type") or ""
         if not streamed and not content_type.startswith("text/event-stream"):
             return BodyReader(DIALECTS[api])
         framed = content_type.startswith(bedrock.CONTENT_TYPE)
@@ -238,7 +238,7 @@ class ClientHooks:
         call, request = running.open_call.call, running.sent
         if request is not None and call.body is None:
             call.body = getattr(request, "_content", None)
-            betas = request.headers.get("anthropic-beta") if call.api == "messages" else None
+            betas = header(request, b"anthropic-beta") if call.api == "messages" else None
             call.route = Route(call.model, running.endpoint, workspace, betas)
 
     def _end(self, running: _Request, error: BaseException | None) -> None:

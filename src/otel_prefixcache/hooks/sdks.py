@@ -30,7 +30,7 @@ _INFERENCE_OPERATIONS: Final = ("chat", "text_completion", "generate_content")
 class Sdk(NamedTuple):
     package: str
     paths: dict[str, Api]
-    workspace_header: str
+    workspace_header: bytes
     peers: tuple[tuple[str, str], ...]  # the module and class of each known instrumentor
     traces_itself: Callable[[Any], bool]
 
@@ -76,7 +76,7 @@ def _anthropic_traces(client: Any) -> bool:
 ANTHROPIC: Final = Sdk(
     "anthropic",
     {"/v1/messages": "messages"},
-    "anthropic-workspace-id",
+    b"anthropic-workspace-id",
     (
         ("opentelemetry.instrumentation.genai.anthropic", "AnthropicInstrumentor"),
         ("opentelemetry.instrumentation.anthropic", "AnthropicInstrumentor"),
@@ -87,7 +87,7 @@ ANTHROPIC: Final = Sdk(
 OPENAI: Final = Sdk(
     "openai",
     {"/chat/completions": "chat", "/responses": "responses", "/responses/compact": "responses"},
-    "openai-organization",
+    b"openai-organization",
     (
         ("opentelemetry.instrumentation.genai.openai", "OpenAIInstrumentor"),
         ("opentelemetry.instrumentation.openai_v2", "OpenAIInstrumentor"),

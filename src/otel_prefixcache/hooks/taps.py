@@ -10,6 +10,12 @@ from typing import Any
 from otel_prefixcache.hooks.lifetime import Listener
 
 
+def header(message: Any, name: bytes) -> str | None:
+    """`headers.get` decodes every header, and raises inside for one that is absent."""
+    found = [value for _, lowered, value in message.headers._list if lowered == name]
+    return b",".join(found).decode("latin-1") if found else None
+
+
 def tap(response: Any, listener: Listener) -> bool:
     """Returns whether the body is still to come. One that has been read is fed at once."""
     if hasattr(response, "_content"):
@@ -18,7 +24,7 @@ def tap(response: Any, listener: Listener) -> bool:
             response._content = passed + listener.flush()
         return False
     # The transport's stream shows how the body ends; compressed bytes are read once decoded.
-    compressed = response.headers.get("content-encoding", "identity") != "identity"
+    compressed = header(response, b"content-encoding") not in (None, "identity")
     if compressed:
         response._decoder = _Decoder(response._get_content_decoder(), listener)
     stream = response.stream

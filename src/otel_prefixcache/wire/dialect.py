@@ -10,11 +10,13 @@ from xxhash import xxh3_64_intdigest
 from otel_prefixcache.prompt import (
     MARKED,
     OTHER,
+    RESULT,
     ROW,
     SYSTEM,
     TEXT,
     TOOL,
     UNMARKED,
+    USER,
     canonical,
     lead_of,
     lone_text,
@@ -92,22 +94,25 @@ def tool_part(tool: Json) -> Part:
 def pack(part: Part, span: int = 0, salt: int = 0, mark: int = UNMARKED) -> tuple[bytes, int]:
     """A block's row, and its size."""
     _, value, role, form, name = part
-    mark = mark_of(value) or mark
-    image = False
+    image, lead = False, 0
+    if type(value) is dict:
+        mark = mark_of(value) or mark
     if text := lone_text(value):
         data = text[0].encode()
         size = len(data)
-        lead = lead_of(text[0])
+        lead = 0 if role == USER else lead_of(text[0])
         form = TEXT if form == OTHER else form
     else:
         data = encode(canonical(value))
         size = len(data)
-        lead = lead_of(name) if name else 0
-        for block in _with_children(value):
-            mark = mark or mark_of(block)
-            image = image or block.get("type") in _IMAGE_TYPES
-            if image or block.get("type") in _FILE_TYPES:
-                size = min(size, _MEDIA_SIZE)
+        if form in (OTHER, RESULT) and type(value) is dict:
+            for block in _with_children(value):
+                mark = mark or mark_of(block)
+                image = image or block.get("type") in _IMAGE_TYPES
+                if image or block.get("type") in _FILE_TYPES:
+                    size = min(size, _MEDIA_SIZE)
+        if name and role != USER:
+            lead = lead_of(name)
     identity = digest = xxh3_64_intdigest(data, role)
     if name:
         identity = xxh3_64_intdigest(name.encode(), form)
@@ -118,9 +123,7 @@ def pack(part: Part, span: int = 0, salt: int = 0, mark: int = UNMARKED) -> tupl
     return ROW.pack(digest ^ salt, identity, lead, span, size, role, form, mark, image), size
 
 
-def _with_children(value: Any) -> list[Json]:
-    if type(value) is not dict:
-        return []
+def _with_children(value: Json) -> list[Json]:
     children = value.get("content") or value.get("output")
     if type(children) is list:
         return [value, *(child for child in children if type(child) is dict)]

@@ -24,6 +24,7 @@ from otel_prefixcache.wire.dialect import (
 
 # Claude Code opens its system prompt with this. Anthropic strips it; other servers do not.
 _BILLING_HEADER: Final = "x-anthropic-billing-header:"
+_ENVELOPE_BYTES: Final = 700
 _TOOL_SEED: Final = 1
 
 # Rows, and their total size.
@@ -90,9 +91,12 @@ def read_envelope(dialect: Dialect, fields: Json, memo: BoundedMap[int, Packed])
     if billing_header:
         options["hints"][f"{dialect.system_field}[0].text"] = encode(billing_header)
     blocks = tools + [pack(part) for part in system]
+    rows = b"".join([row for row, _ in blocks])
+    kept = (rows, *options["settings"].values(), *options["hints"].values())
     return Envelope(
         model=text_of(fields.get("model")),
-        rows=b"".join([rows for rows, _ in blocks]),
+        rows=rows,
+        weight=_ENVELOPE_BYTES + sum(map(len, kept)),
         tool_count=len(tools),
         size=sum([size for _, size in blocks]),
         **options,

@@ -9,10 +9,12 @@ from typing import Final
 
 import msgspec
 from msgspec import Raw, Struct
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest
 
 from otel_prefixcache.bounded import BoundedMap
 from otel_prefixcache.prompt import (
+    ASSISTANT,
+    MARKS,
     OTHER,
     ROW_BYTES,
     USER,
@@ -45,7 +47,6 @@ from otel_prefixcache.wire.envelope import (
 )
 
 _FIRST_RUNG: Final = 1024
-_UNSETTLED: Final = 2  # the last messages may be a volatile tail
 _MARKER_REACH: Final = 8  # a marker this near the end is likely to move
 _MESSAGE_START: Final = 0x9E3779B97F4A7C15
 # Stands for the messages that a checkpoint covers. No valid message looks like it.
@@ -55,12 +56,19 @@ _API_SEEDS: Final = {"messages": 2, "chat": 3, "responses": 4}
 
 class _Checkpoint(Struct, frozen=True, gc=False):
     length: int  # of the settled messages, with the commas between them
-    digest: int
+    digest: int  # of those bytes beyond the rung
     rows: bytes
     size: int
     envelope: Envelope
     edges: tuple[int, int]  # hashes of the body before and after its messages
     after_length: int
+
+
+class _Message(Struct, frozen=True, gc=False):
+    rows: bytes
+    size: int
+    marked: bool
+    is_reply: bool
 
 
 class _Body(Struct, frozen=True, gc=False):
@@ -72,11 +80,8 @@ class _Body(Struct, frozen=True, gc=False):
     stop: int  # of the closing bracket
     envelope: Envelope
     messages: bytes  # their rows
-    bare_text: bool = False  # the messages were one string
-
-    @property
-    def size(self) -> int:
-        return len(self.body) + len(self.messages)
+    size: int
+    bare_text: bool  # the messages were one string
 
     def block(self, index: int) -> Block:
         in_envelope = len(self.envelope.rows) // ROW_BYTES
@@ -114,7 +119,8 @@ class RequestReader:
 
     def __init__(self, memory: int) -> None:
         self._checkpoints: BoundedMap[int, _Checkpoint] = BoundedMap(memory // 2)
-        self._elements: BoundedMap[int, Packed] = BoundedMap(memory // 2)
+        self._messages: BoundedMap[int, _Message] = BoundedMap(memory * 7 // 16)
+        self._tools: BoundedMap[int, Packed] = BoundedMap(memory // 16)
 
     def read(self, dialect: Dialect, body: bytes, route: Route) -> Prompt:
         try:
@@ -145,59 +151,69 @@ class RequestReader:
             return None
         seed = _API_SEEDS[dialect.api]
         view = memoryview(body)
-        key, known, hasher = self._find_checkpoint(view[start:], seed)
-        settled = known.length if known else 0
+        key, known = self._find_checkpoint(view[start:], seed)
         found = self._split_rest(dialect, view, start, known)
         if found is None:
             return None
         envelope, elements, stop = found
 
-        packed = [self._pack_message(dialect, raw, seed) for raw in elements]
-        rows, size = (known.rows, known.size) if known else (b"", 0)
-        keep = _settled_count(packed)
-        rows += b"".join([message for message, _ in packed[:keep]])
-        size += sum([message_size for _, message_size in packed[:keep]])
-        length = settled + sum(map(len, elements[:keep])) + keep - (keep > 0 and not settled)
-        hasher.update(view[start + settled : start + length])
-        if known:
-            self._checkpoints.pop(key)
-        if not known or length.bit_length() != settled.bit_length():
-            key = xxh3_64_intdigest(view[start : start + _rung(length)], seed)
+        length, size, pieces = (known.length, known.size, [known.rows]) if known else (0, 0, [b""])
+        # The next request is likely to repeat the messages up to the last reply, less any marked.
+        settled = length, size, 1
+        moving = len(elements) - _MARKER_REACH
+        marker_seen = False
+        for number, raw in enumerate(elements):
+            memo_key = xxh3_64_intdigest(raw, seed)
+            message = self._messages.get(memo_key)
+            if message is None:
+                message = _pack_message(dialect, raw)
+                self._messages.put(memo_key, message, len(message.rows) + 3 * ROW_BYTES)
+            pieces.append(message.rows)
+            size += message.size
+            length += len(raw) + (length > 0)
+            marker_seen = marker_seen or (message.marked and number >= moving)
+            if message.is_reply and not marker_seen:
+                settled = length, size, len(pieces)
+        rows = b"".join(pieces)
+
+        length, settled_size, count = settled
+        rung = _rung(length)
+        if not known or rung != _rung(known.length):
+            if known and known.length:
+                self._checkpoints.pop(key)
+            key = xxh3_64_intdigest(view[start : start + rung], seed)
         if known and known.envelope is envelope:
             edges = known.edges
         else:
             edges = xxh3_64_intdigest(view[:start]), xxh3_64_intdigest(view[stop:])
-        digest = hasher.intdigest()
-        checkpoint = _Checkpoint(length, digest, rows, size, envelope, edges, len(body) - stop)
+        checkpoint = _Checkpoint(
+            length,
+            xxh3_64_intdigest(view[start + rung : start + length]),
+            b"".join(pieces[:count]),
+            settled_size,
+            envelope,
+            edges,
+            len(body) - stop,
+        )
         self._checkpoints.put(key, checkpoint, len(rows) + envelope.weight)
-
-        for message, message_size in packed[keep:]:
-            rows += message
-            size += message_size
-        source = _Body(dialect, body, start, stop, envelope, rows, bare_text)
+        source = _Body(dialect, body, start, stop, envelope, rows, len(body) + len(rows), bare_text)
         return assemble(dialect.api, envelope, route, rows, size, source)
 
-    def _find_checkpoint(
-        self, messages: memoryview, seed: int
-    ) -> tuple[int, _Checkpoint | None, xxh3_64]:
-        """The longest checkpoint that `messages` begins with, its key, and its hash state.
+    def _find_checkpoint(self, messages: memoryview, seed: int) -> tuple[int, _Checkpoint | None]:
+        """The longest checkpoint that `messages` begins with, and its key.
 
         A checkpoint's length is not known beforehand, so it is filed under the hash of its bytes
-        up to the power of two below that length.
+        up to the power of two below that length, its rung.
         """
-        hasher, done, rung = xxh3_64(seed=seed), 0, 0
-        candidates = []
-        while rung <= len(messages):
-            hasher.update(messages[done:rung])
-            key = hasher.intdigest()
-            if checkpoint := self._checkpoints.get(key):
-                candidates.append((key, checkpoint, hasher.copy(), rung))
-            done, rung = rung, 2 * rung or _FIRST_RUNG
-        for key, checkpoint, hasher, rung in reversed(candidates):
-            hasher.update(messages[rung : checkpoint.length])
-            if hasher.intdigest() == checkpoint.digest:
-                return key, checkpoint, hasher
-        return 0, None, xxh3_64(seed=seed)
+        rung = _rung(len(messages))
+        while True:
+            key = xxh3_64_intdigest(messages[:rung], seed)
+            found = self._checkpoints.get(key)
+            if found and found.digest == xxh3_64_intdigest(messages[rung : found.length]):
+                return key, found
+            if not rung:
+                return key, None
+            rung = _rung(rung - 1)
 
     def _split_rest(
         self, dialect: Dialect, body: memoryview, start: int, known: _Checkpoint | None
@@ -222,7 +238,7 @@ class RequestReader:
             elements = fields.get(dialect.messages_field)
             if type(elements) is not list:
                 return None
-            envelope = read_envelope(dialect, fields, self._elements)
+            envelope = read_envelope(dialect, fields, self._tools)
         stop = resume - len(stand_in) + sum(map(len, elements)) + max(0, len(elements) - 1)
         if stand_in and not (elements and bytes(elements.pop(0)) == stand_in):
             return None
@@ -231,32 +247,19 @@ class RequestReader:
             return None
         return envelope, elements, stop
 
-    def _pack_message(self, dialect: Dialect, raw: Raw, seed: int) -> Packed:
-        key = xxh3_64_intdigest(raw, seed)
-        packed = self._elements.get(key)
-        if packed is None:
-            message = decode(raw)
-            parts = _parts(dialect, message)
-            span, salt = len(raw), 0 if dialect.merges_messages else _MESSAGE_START
-            rows, size = [], 0
-            for part in parts:
-                mark = mark_of(message) if part is parts[-1] else 0
-                row, row_size = pack(part, span, salt, mark)
-                rows.append(row)
-                size += row_size
-                span = salt = 0
-            packed = b"".join(rows), size
-            self._elements.put(key, packed, (len(rows) + 3) * ROW_BYTES)
-        return packed
 
-
-def _settled_count(packed: list[Packed]) -> int:
-    """How many of these messages the next request will probably repeat to the byte."""
-    settled = max(0, len(packed) - _UNSETTLED)
-    for i in range(max(0, len(packed) - _MARKER_REACH), settled):
-        if any(column(packed[i][0], "mark")):
-            return i
-    return settled
+def _pack_message(dialect: Dialect, raw: Raw) -> _Message:
+    message = decode(raw)
+    parts = _parts(dialect, message)
+    span, salt = len(raw), 0 if dialect.merges_messages else _MESSAGE_START
+    rows, size = [], 0
+    for part in parts:
+        row, row_size = pack(part, span, salt, mark_of(message) if part is parts[-1] else 0)
+        rows.append(row)
+        size += row_size
+        span = salt = 0
+    joined = b"".join(rows)
+    return _Message(joined, size, any(joined[MARKS]), parts[0][2] == ASSISTANT)
 
 
 def _rung(length: int) -> int:
