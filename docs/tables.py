@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import astuple
 
 from otel_prefixcache.analysis.causes import CAUSES
-from otel_prefixcache.analysis.rules import BUILT_IN
+from otel_prefixcache.analysis.rules import BUILT_IN, Rules
 from otel_prefixcache.telemetry.names import METRICS
 
 PAGES = sorted(Path(__file__).parent.glob("*.md"))
@@ -27,9 +27,9 @@ def _causes():
 
 
 def _rules():
-    heading = ["Model", "`minimum` tokens", "`lifetime` s", "`lookback`", "`step`", "`markers`"]
+    heading = ["Model", *(f"`{field}`" for field in Rules.__struct_fields__)]
     rows = [
-        [f"`{pattern}`", *("" if value is None else str(value) for value in astuple(rules))]
+        [f"`{pattern}`", *("" if value is None else str(value).lower() for value in astuple(rules))]
         for pattern, rules in BUILT_IN
     ]
     return _table(heading, rows)

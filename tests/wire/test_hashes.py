@@ -114,3 +114,11 @@ def test_a_key_covers_every_layer_in_every_process():
     assert keyed == hashes(REQUEST, key="k" * 100, process=b"other")
     for unlike in (hashes(REQUEST), hashes(REQUEST, key="another")):
         assert not set(keyed.values()) & set(unlike.values())
+
+
+@pytest.mark.parametrize("empty", ["", [], None])
+@pytest.mark.parametrize("api", ["messages", "chat"])
+def test_an_empty_reply_is_still_history(api, empty):
+    asked = {"role": "user", "content": "Text"}
+    request = {"model": "m", "messages": [asked, {"role": "assistant", "content": empty}, asked]}
+    assert list(hashes(request, api)) == ["context", "history", "tail"]

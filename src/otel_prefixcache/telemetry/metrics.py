@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any, Final
-from weakref import WeakKeyDictionary
+from weakref import finalize
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import (
@@ -154,26 +154,30 @@ class Metrics:
         ]
 
 
-_by_provider: Final[WeakKeyDictionary[MeterProvider, Metrics]] = WeakKeyDictionary()
+# By id, since Logfire's provider cannot be hashed. The flag marks the API's stand-in.
+_by_provider: Final[dict[int, tuple[Metrics, bool]]] = {}
 
 
 def is_placeholder(provider: object) -> bool:
     """Whether this is the API's stand-in for a provider that has not been set up."""
-    return "Proxy" in type(provider).__name__
+    kind = type(provider)
+    return "Proxy" in kind.__name__ and kind.__module__.startswith("opentelemetry.")
 
 
 def metrics_for(provider: MeterProvider | None) -> Metrics:
     """The SDK ignores a second registration of a name, so instrumenting again reuses the first."""
     default = get_meter_provider()
     provider = provider or default
-    if provider is default and provider not in _by_provider:
-        for placeholder in [known for known in _by_provider if is_placeholder(known)]:
-            _by_provider[provider] = _by_provider.pop(placeholder)
-    if provider not in _by_provider:
-        _by_provider[provider] = Metrics(provider)
-    return _by_provider[provider]
+    key = id(provider)
+    if key not in _by_provider:
+        stand_ins = [k for k, (_, stand_in) in list(_by_provider.items()) if stand_in]
+        inherited = provider is default and stand_ins
+        found = _by_provider.pop(stand_ins[0])[0] if inherited else Metrics(provider)
+        _by_provider[key] = found, is_placeholder(provider)
+        finalize(provider, _by_provider.pop, key, None).atexit = False
+    return _by_provider[key][0]
 
 
 def reset_all() -> None:
-    for metrics in list(_by_provider.values()):
+    for metrics, _ in list(_by_provider.values()):
         metrics.reset()

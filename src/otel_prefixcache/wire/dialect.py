@@ -8,6 +8,7 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from otel_prefixcache.prompt import (
+    ASSISTANT,
     MARKED,
     OTHER,
     RESULT,
@@ -37,6 +38,7 @@ MALFORMED: Final = (
     LookupError,
 )
 
+ROLES: Final = {"assistant": ASSISTANT, "system": SYSTEM, "developer": SYSTEM}
 _TTL_MARKS: Final = {"1h": 2, "12h": 3, "24h": 4}
 _IMAGE_TYPES: Final = ("image", "image_url", "input_image", "computer_screenshot")
 _FILE_TYPES: Final = ("document", "file", "input_file", "input_audio")

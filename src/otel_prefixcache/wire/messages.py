@@ -8,17 +8,16 @@ from msgspec.json import Decoder
 from msgspec.structs import replace
 
 from otel_prefixcache.prompt import (
-    ASSISTANT,
     CALL,
     COMPACTION,
     OTHER,
     RESULT,
-    SYSTEM,
     THINKING,
     USER,
 )
 from otel_prefixcache.records import Reply, Usage
 from otel_prefixcache.wire.dialect import (
+    ROLES,
     Dialect,
     Json,
     Part,
@@ -33,7 +32,6 @@ from otel_prefixcache.wire.dialect import (
     text_of,
 )
 
-_ROLES = {"assistant": ASSISTANT, "system": SYSTEM}
 _FORMS = {
     "tool_use": CALL,
     "tool_result": RESULT,
@@ -67,7 +65,7 @@ def _options(fields: Json) -> Json:
 
 
 def _parts(message: Json) -> list[Part]:
-    role = _ROLES.get(message["role"], USER)
+    role = ROLES.get(message["role"], USER)
     content = message.get("content")
     if type(content) is not list:
         return content_parts(".content", content, role)

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from otel_prefixcache.prompt import ASSISTANT, SYSTEM
 from otel_prefixcache.records import Usage
 from otel_prefixcache.wire.dialect import Json, count, label, mark_of, text_of
 
-ROLES = {"assistant": ASSISTANT, "system": SYSTEM, "developer": SYSTEM}
 CACHE_FIELDS = (
     "prompt_cache_key",
     "prompt_cache_options",

@@ -27,6 +27,7 @@ from otel_prefixcache.prompt import (
 )
 from otel_prefixcache.wire.dialect import (
     MALFORMED,
+    ROLES,
     Dialect,
     Json,
     Part,
@@ -111,7 +112,7 @@ class _Body(Struct, frozen=True, gc=False):
 
 def _parts(dialect: Dialect, message: Json) -> list[Part]:
     # An empty message keeps a row, so that rows can be counted back to a message's number.
-    return dialect.parts(message) or [("", {"role": message.get("role")}, USER, OTHER, None)]
+    return dialect.parts(message) or [("", "", ROLES.get(message["role"], USER), OTHER, None)]
 
 
 class RequestReader:

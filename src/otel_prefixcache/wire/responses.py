@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from otel_prefixcache.prompt import ASSISTANT, CALL, COMPACTION, OTHER, RESULT, THINKING, USER
 from otel_prefixcache.records import Reply
 from otel_prefixcache.wire.dialect import (
+    ROLES,
     Dialect,
     Json,
     Part,
@@ -23,7 +24,6 @@ from otel_prefixcache.wire.dialect import (
 from otel_prefixcache.wire.openai_common import (
     CACHE_FIELDS,
     HINTS,
-    ROLES,
     cache_options,
     read_usage,
 )
