@@ -25,6 +25,11 @@ _CLIENT_PROVIDERS: Final = {
     "AzureOpenAI": "azure.ai.openai",
 }
 _INFERENCE_OPERATIONS: Final = ("chat", "text_completion", "generate_content")
+# They record from callbacks, so their span is not the current one when the call starts.
+_LANGCHAIN_PEERS: Final = (
+    ("opentelemetry.instrumentation.langchain", "LangchainInstrumentor"),
+    ("openinference.instrumentation.langchain", "LangChainInstrumentor"),
+)
 
 
 class Sdk(NamedTuple):
@@ -81,6 +86,7 @@ ANTHROPIC: Final = Sdk(
         ("opentelemetry.instrumentation.genai.anthropic", "AnthropicInstrumentor"),
         ("opentelemetry.instrumentation.anthropic", "AnthropicInstrumentor"),
         ("openinference.instrumentation.anthropic", "AnthropicInstrumentor"),
+        *_LANGCHAIN_PEERS,
     ),
     _anthropic_traces,
 )
@@ -93,6 +99,9 @@ OPENAI: Final = Sdk(
         ("opentelemetry.instrumentation.openai_v2", "OpenAIInstrumentor"),
         ("opentelemetry.instrumentation.openai", "OpenAIInstrumentor"),
         ("openinference.instrumentation.openai", "OpenAIInstrumentor"),
+        ("openinference.instrumentation.openai_agents", "OpenAIAgentsInstrumentor"),
+        ("openinference.instrumentation.litellm", "LiteLLMInstrumentor"),
+        *_LANGCHAIN_PEERS,
     ),
     lambda _client: False,
 )
