@@ -212,12 +212,13 @@ def _same_json(old: str, new: str) -> Change | None:
         return None
 
 
-def _unordered(value: Any) -> Any:
+def _unordered(value: Any) -> int:
+    """A hash that ignores the order of items and keys, at every depth."""
     if type(value) is list:
-        return sorted(repr(_unordered(item)) for item in value)
+        return hash(("list", *sorted(map(_unordered, value))))
     if type(value) is dict:
-        return sorted((key, repr(_unordered(item))) for key, item in value.items())
-    return value
+        return hash(frozenset((key, _unordered(item)) for key, item in value.items()))
+    return hash(repr(value))
 
 
 def _covers(pattern: re.Pattern[str], text: str, at: int) -> bool:

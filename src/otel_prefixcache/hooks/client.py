@@ -4,6 +4,7 @@ sent, and `_process_response` for the reply.
 The SDK's own call is never inside a `try` that guards ours.
 """
 
+from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
 from functools import partial
@@ -57,6 +58,9 @@ class ClientHooks:
 
     def install(self, package: ModuleType) -> None:
         base = import_module(f"{package.__name__}._base_client")
+        # The price list's thread would import it, and openai 2 fails on a half-imported one.
+        with suppress(ImportError):
+            import_module("httpx2")
         methods: list[tuple[Any, str, Wrap]] = [
             (base.SyncAPIClient, "request", self._wrap_request),
             (base.AsyncAPIClient, "request", self._wrap_async_request),
