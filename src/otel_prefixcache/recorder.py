@@ -5,9 +5,9 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
-from msgspec.structs import replace
 from opentelemetry import baggage, context, metrics, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
@@ -134,6 +134,18 @@ class Recorder:
         for each in ending:
             self._end(each)
 
+    def continues(self, call: Call, earlier: Call) -> bool:
+        """Whether a call's history holds all of an earlier one's, and a reply to it."""
+        with self._lock, suppress(Unreadable):
+            old, new = (
+                self._reader.read(DIALECTS[each.api], each.body or b"", each.route)
+                for each in (earlier, call)
+            )
+            asked = old.digests_of(old.opening, old.end)
+            answered = new.digests_of(new.opening, new.open_end)
+            return 0 < len(asked) < len(answered) and answered.startswith(asked)
+        return False
+
     def end_waiting_calls(self) -> None:
         for call in self.background.give_up():
             self._end(call)
@@ -217,13 +229,11 @@ class Recorder:
             reply=reply,
             hashes=hashes,
             verdict=verdict,
+            cost=self.faults.guarded(
+                "prices", self.ledger.price, model, reply, verdict, call.batch
+            ),
         )
-        try:
-            cost = self.ledger.price(model, reply, verdict, call.batch)
-            turn = replace(turn, cost=cost)
-            self.ledger.add_turn(turn, call.session)
-        except Exception as fault:
-            self.faults.internal("prices", fault)
+        self.faults.guarded("prices", self.ledger.add_turn, turn, call.session)
         return turn, prompt
 
     def _export(self, call: Call, turn: Turn) -> None:

@@ -106,6 +106,7 @@ class OpenCall(Listener):
     """A call whose reply has not ended."""
 
     tapped = False
+    follows: "OpenCall | None" = None  # the stream that this thread or task had left open
 
     def __init__(self, recorder: Recorder, call: Call) -> None:
         super().__init__(recorder)
@@ -116,6 +117,8 @@ class OpenCall(Listener):
         if error is not None:
             call.error = type(error).__qualname__
         try:
+            if self.follows:
+                self._end_abandoned(self.follows)
             if reader:
                 call.reply, call.first_token = self.read_reply(), reader.first_token
                 if reader.unreadable and not call.error:
@@ -126,6 +129,13 @@ class OpenCall(Listener):
             recorder.faults.internal("reply", fault)
         finally:
             recorder.finish(call)
+
+    def _end_abandoned(self, earlier: "OpenCall") -> None:
+        """A dropped stream waits for the collector, but must be judged before its next turn."""
+        self.follows = None
+        begun = earlier.reader and earlier.reader.first_token is not None
+        if begun and self.recorder.continues(self.call, earlier.call):
+            earlier.end()
 
 
 _NO_USAGE: Final = (
