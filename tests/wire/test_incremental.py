@@ -60,6 +60,9 @@ class Conversation:
         for turn in turns[-self.rng.randrange(1, 5) :][::2]:
             if isinstance(turn["content"], list):
                 turn["content"][-1]["cache_control"] = {"type": "ephemeral"}
+        if self.api != "messages" and "system" in self.fields:
+            content = self.rng.choice([self.fields["system"], [{"type": "text"}, {"role": "x"}]])
+            turns.insert(0, {"role": "system", "content": content})
         request = dict.fromkeys(self.order) | self.fields | {self.field: turns}
         separators = self.rng.choices([(",", ":"), (", ", ":"), (", ", ": ")], [18, 1, 1])[0]
         return json.dumps(request, separators=separators, ensure_ascii=False).encode()

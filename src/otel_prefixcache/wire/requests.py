@@ -5,6 +5,7 @@ their rows. When a new body's messages begin with bytes of that hash, only the r
 Checkpoints keep no request bytes, so they stay cheap with many live sessions.
 """
 
+from contextlib import suppress
 from typing import Final
 
 import msgspec
@@ -52,6 +53,7 @@ _MARKER_REACH: Final = 8  # a marker this near the end is likely to move
 _MESSAGE_START: Final = 0x9E3779B97F4A7C15
 # Stands for the messages that a checkpoint covers. No valid message looks like it.
 _PLACEHOLDER: Final = b'"settled"'
+_SYSTEM_STARTS: Final = (b'{"role":"system"', b'{"role":"developer"')
 _API_SEEDS: Final = {"messages": 2, "chat": 3, "responses": 4}
 
 
@@ -61,7 +63,7 @@ class _Checkpoint(Struct, frozen=True, gc=False):
     rows: bytes
     size: int
     envelope: Envelope
-    edges: tuple[int, int]  # hashes of the body before and after its messages
+    edges: int  # a hash of the body before and after its messages
     after_length: int
 
 
@@ -70,6 +72,9 @@ class _Message(Struct, frozen=True, gc=False):
     size: int
     marked: bool
     is_reply: bool
+
+
+_NO_MESSAGE: Final = _Message(b"", 0, marked=False, is_reply=False)
 
 
 class _Body(Struct, frozen=True, gc=False):
@@ -120,7 +125,8 @@ class RequestReader:
 
     def __init__(self, memory: int) -> None:
         self._checkpoints: BoundedMap[int, _Checkpoint] = BoundedMap(memory // 2)
-        self._messages: BoundedMap[int, _Message] = BoundedMap(memory * 7 // 16)
+        self._messages: BoundedMap[int, _Message] = BoundedMap(memory * 3 // 8)
+        self._envelopes: BoundedMap[int, Envelope] = BoundedMap(memory // 16)
         self._tools: BoundedMap[int, Packed] = BoundedMap(memory // 16)
 
     def read(self, dialect: Dialect, body: bytes, route: Route) -> Prompt:
@@ -152,44 +158,36 @@ class RequestReader:
             return None
         seed = _API_SEEDS[dialect.api]
         view = memoryview(body)
-        key, known = self._find_checkpoint(view[start:], seed)
-        found = self._split_rest(dialect, view, start, known)
+        system, origin = self._system_message(dialect, body, start, seed)
+        key, known = self._find_checkpoint(view[origin:], seed)
+        length, size, pieces = (known.length, known.size, [known.rows]) if known else (0, 0, [b""])
+        found = self._split_rest(dialect, view, start, origin + length, known)
         if found is None:
             return None
-        envelope, elements, stop = found
+        envelope, edges, elements, stop = found
 
-        length, size, pieces = (known.length, known.size, [known.rows]) if known else (0, 0, [b""])
         # The next request is likely to repeat the messages up to the last reply, less any marked.
         settled = length, size, 1
-        moving = len(elements) - _MARKER_REACH
-        marker_seen = False
+        moving, marker_seen = len(elements) - _MARKER_REACH, False
         for number, raw in enumerate(elements):
-            memo_key = xxh3_64_intdigest(raw, seed)
-            message = self._messages.get(memo_key)
-            if message is None:
-                message = _pack_message(dialect, raw)
-                self._messages.put(memo_key, message, len(message.rows) + 3 * ROW_BYTES)
+            message = self._message(dialect, raw, seed)
             pieces.append(message.rows)
             size += message.size
-            length += len(raw) + (length > 0)
+            length += len(raw) + (origin + length > start)  # and a comma, but for the first
             marker_seen = marker_seen or (message.marked and number >= moving)
             if message.is_reply and not marker_seen:
                 settled = length, size, len(pieces)
-        rows = b"".join(pieces)
+        rows = system.rows + b"".join(pieces)
 
         length, settled_size, count = settled
         rung = _rung(length)
         if not known or rung != _rung(known.length):
             if known and known.length:
                 self._checkpoints.pop(key)
-            key = xxh3_64_intdigest(view[start : start + rung], seed)
-        if known and known.envelope is envelope:
-            edges = known.edges
-        else:
-            edges = xxh3_64_intdigest(view[:start]), xxh3_64_intdigest(view[stop:])
+            key = xxh3_64_intdigest(view[origin : origin + rung], seed)
         checkpoint = _Checkpoint(
             length,
-            xxh3_64_intdigest(view[start + rung : start + length]),
+            xxh3_64_intdigest(view[origin + rung : origin + length]),
             b"".join(pieces[:count]),
             settled_size,
             envelope,
@@ -198,7 +196,27 @@ class RequestReader:
         )
         self._checkpoints.put(key, checkpoint, len(rows) + envelope.weight)
         source = _Body(dialect, body, start, stop, envelope, rows, len(body) + len(rows), bare_text)
-        return assemble(dialect.api, envelope, route, rows, size, source)
+        return assemble(dialect.api, envelope, route, rows, system.size + size, source)
+
+    def _system_message(
+        self, dialect: Dialect, body: bytes, start: int, seed: int
+    ) -> tuple[_Message, int]:
+        """A leading system message, and where it stops.
+
+        Checkpoints begin after it, since it is often shared, and is the likeliest part to change.
+        """
+        if body.startswith(_SYSTEM_STARTS, start) and (stop := body.find(b'},{"role":', start) + 1):
+            with suppress(msgspec.DecodeError):  # that was not its end
+                return self._message(dialect, memoryview(body)[start:stop], seed), stop
+        return _NO_MESSAGE, start
+
+    def _message(self, dialect: Dialect, raw: Raw | memoryview, seed: int) -> _Message:
+        key = xxh3_64_intdigest(raw, seed)
+        message = self._messages.get(key)
+        if message is None:
+            message = _pack_message(dialect, raw)
+            self._messages.put(key, message, len(message.rows) + 3 * ROW_BYTES)
+        return message
 
     def _find_checkpoint(self, messages: memoryview, seed: int) -> tuple[int, _Checkpoint | None]:
         """The longest checkpoint that `messages` begins with, and its key.
@@ -217,39 +235,46 @@ class RequestReader:
             rung = _rung(rung - 1)
 
     def _split_rest(
-        self, dialect: Dialect, body: memoryview, start: int, known: _Checkpoint | None
-    ) -> tuple[Envelope, list[Raw], int] | None:
-        """The envelope, the messages after the checkpoint, and where they stop.
+        self, dialect: Dialect, body: memoryview, start: int, resume: int, known: _Checkpoint | None
+    ) -> tuple[Envelope, int, list[Raw], int] | None:
+        """The envelope and its hash, the messages from `resume` on, and where they stop.
 
         None when the bytes at `start` turn out not to be the body's own compact list of messages.
         """
-        resume = start + known.length if known else start
         stand_in = _PLACEHOLDER if resume > start else b""
-        elements = None
+        seed, elements, fields = _API_SEEDS[dialect.api], None, None
         if known:
-            envelope, stop = known.envelope, len(body) - known.after_length
-            if (xxh3_64_intdigest(body[:start]), xxh3_64_intdigest(body[stop:])) == known.edges:
-                try:
+            stop = len(body) - known.after_length
+            if _edges(body, start, stop, seed) == known.edges:
+                with suppress(msgspec.DecodeError):  # a new field came before the known end
                     elements = split_array(b"".join((b"[", stand_in, body[resume:stop], b"]")))
-                except msgspec.DecodeError:
-                    elements = None  # a new field came between the messages and the known end
         if elements is None:
             rest = b"".join((body[:start], stand_in, body[resume:])) if stand_in else body
             fields = split(dialect, rest)
             elements = fields.get(dialect.messages_field)
             if type(elements) is not list:
                 return None
-            envelope = read_envelope(dialect, fields, self._tools)
         stop = resume - len(stand_in) + sum(map(len, elements)) + max(0, len(elements) - 1)
         if stand_in and not (elements and bytes(elements.pop(0)) == stand_in):
             return None
         last = memoryview(elements[-1])[-64:] if elements else b""
         if body[stop - len(last) : stop + 1] != bytes(last) + b"]":
             return None
-        return envelope, elements, stop
+        if known and fields is None:
+            return known.envelope, known.edges, elements, stop
+        edges = _edges(body, start, stop, seed)
+        envelope = self._envelopes.get(edges)
+        if envelope is None:
+            envelope = read_envelope(dialect, fields or {}, self._tools)
+            self._envelopes.put(edges, envelope, envelope.weight)
+        return envelope, edges, elements, stop
 
 
-def _pack_message(dialect: Dialect, raw: Raw) -> _Message:
+def _edges(body: memoryview, start: int, stop: int, seed: int) -> int:
+    return xxh3_64_intdigest(body[stop:], xxh3_64_intdigest(body[:start], seed))
+
+
+def _pack_message(dialect: Dialect, raw: Raw | memoryview) -> _Message:
     message = decode(raw)
     parts = _parts(dialect, message)
     span, salt = len(raw), 0 if dialect.merges_messages else _MESSAGE_START

@@ -25,6 +25,11 @@ _NO_REPLY: Final = Reply()
 
 
 def _payload(event: bytes) -> bytes:
+    start = event.find(b"data:")
+    if start == 0 or (start > 0 and event[start - 1] == _LF):
+        stop = event.find(_LF, start)
+        if stop >= len(event) - 2 and event.endswith(b"\n\n"):
+            return event[start + 5 : stop].strip()  # the usual event, with one line of data
     lines = event.removeprefix(_BOM).split(b"\n")
     return b"\n".join([line[5:] for line in lines if line.startswith(b"data:")]).strip()
 
