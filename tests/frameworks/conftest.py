@@ -23,6 +23,8 @@ NO_PHONE_HOME = {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "true",
+    "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "openai_agents",  # its program turns it on
+    "TRACELOOP_TELEMETRY": "false",
     "LITELLM_MODE": "PRODUCTION",  # or it reads .env files
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",

@@ -92,8 +92,20 @@ def test_a_timestamp_in_the_instructions_is_named(run_on, framework, api):
             assert calls[-1][1]["pattern"] == "flat_zero"
 
 
-def test_pydantic_ais_own_spans_keep_the_only_count(run_on):
-    ran = run_on("pydantic_ai", SHOP_API="responses", SHOP_OWN_SPANS="on")
+@pytest.mark.parametrize(
+    ("framework", "instrumentor"),
+    [
+        ("pydantic_ai", ""),
+        ("langgraph", "openinference-instrumentation-langchain"),
+        ("langgraph", "opentelemetry-instrumentation-genai-langchain"),
+        ("langgraph", "opentelemetry-instrumentation-langchain"),
+        ("openai_agents", "openinference-instrumentation-openai-agents"),
+        ("openai_agents", "opentelemetry-instrumentation-genai-openai-agents"),
+        ("openai_agents", "opentelemetry-instrumentation-openai-agents"),
+    ],
+)
+def test_usage_is_counted_once_beside_a_frameworks_instrumentor(run_on, framework, instrumentor):
+    ran = run_on(framework, also=instrumentor.split(), SHOP_API="responses", SHOP_OWN_SPANS="on")
     conversations(ran)
-    assert {span.name for span in ran.otlp.spans()} == {"prefixcache.turn"}
+    assert len(ran.otlp.spans(scope=None)) > CALLS
     assert usage_counts(ran) == [call.input_tokens for call in ran.calls]

@@ -1,0 +1,127 @@
+"""An exception is raised in each of our functions in turn, and the application never notices."""
+
+import asyncio
+import re
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import otel_prefixcache
+from otel_prefixcache.testing import Failure, Reply, SimulatedProvider
+from tests.calls.harness import instrumented
+from tests.calls.styles import drain, result
+from tests.support.agents import FLAVOURS, Agent
+
+PACKAGE = Path(otel_prefixcache.__file__).parent
+# The wrappers are what catches the others' errors, and `session()` is the application's own call.
+UNGUARDED = (
+    "testing",
+    "hooks/taps",
+    "hooks/client",
+    "hooks/lifetime",
+    "naming",
+    "__init__",
+    "faults",
+)
+GUARDS = ("Recorder.finish", "Recorder._end", "Recorder.end_task")
+STAGES = {"hooks", "wire", "analysis", "telemetry", "recorder.py", "pricing.py"}
+SECRET = "words of the prompt"
+
+
+def file_of(code):
+    return code.co_filename.removeprefix(f"{PACKAGE}/")
+
+
+@contextmanager
+def on_each_function(visit):
+    def trace(frame, event, argument):
+        code = frame.f_code
+        if not file_of(code).startswith(("/", "<", *UNGUARDED)) and code.co_qualname not in GUARDS:
+            visit(code)
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield
+    finally:
+        sys.settrace(before)
+
+
+def requests_of(flavour):
+    """A hit, a changed system prompt, and an edited tool result. Every other one streams."""
+    provider = SimulatedProvider()
+    agent = Agent(provider, flavour, size=40)
+    for turn in range(5):
+        agent.stream = turn % 2 == 1
+        if turn == 2:
+            agent.system.text = agent.system.text.replace("07:00:00", "07:00:09")
+        elif turn == 3:
+            agent.history[2].text = agent.history[2].text.replace("1.5", "1.50")
+        agent.turn()
+    return [call.body for call in provider.calls]
+
+
+def application(flavour, requests):
+    """Everything that the program and the provider see, less the provider's ids and times."""
+    provider = SimulatedProvider(reply=lambda body: Reply("The same answer, every time."))
+    provider.script(Failure(400))
+    sdk, seen = "anthropic" if flavour.api == "messages" else "openai", []
+    clients = getattr(provider, sdk)(), getattr(provider, f"async_{sdk}")()
+
+    async def main():
+        for number, request in enumerate([requests[0], *requests]):
+            client = clients[number // 2 % 2]
+            api = client.chat.completions if flavour.api == "chat" else getattr(client, flavour.api)
+            try:
+                reply = await result(api.create(**request))
+                seen.append(await drain(reply) if request["stream"] else reply)
+            except Exception as error:
+                seen.append(error)
+
+    with otel_prefixcache.session("task") as task:
+        asyncio.run(main())
+        task.succeeded()
+    drawn = provider.calls[0].id[-16:-8]
+    return re.sub(rf"{drawn}|_at=[\d.]+|created=\d+", "", repr(seen)), [
+        call.body for call in provider.calls
+    ]
+
+
+@pytest.mark.parametrize("flavour", [FLAVOURS[0], FLAVOURS[1], FLAVOURS[4]], ids=str)
+def test_a_fault_in_any_function(flavour, caplog, subtests):
+    requests, reached, struck = requests_of(flavour), {}, set()
+    bare = application(flavour, requests)
+    with instrumented(), on_each_function(reached.setdefault):
+        application(flavour, requests)
+
+    def strike(code):
+        if code is target:
+            struck.add(code)
+            raise ZeroDivisionError(SECRET)
+
+    for target in reached:
+        with subtests.test(f"{file_of(target)}: {target.co_qualname}"):
+            caplog.clear()
+            with instrumented(strict=False) as recording:
+                with on_each_function(strike):
+                    assert application(flavour, requests) == bare
+                errors = recording.total("prefixcache.errors")
+            assert recording.started == len(recording.spans) >= len(requests)
+            assert SECRET not in caplog.text + "".join(span.to_json() for span in recording.spans)
+            if target in struck:  # A cache can keep a function from being reached again.
+                assert 1 <= caplog.text.count("Internal error") <= errors
+    assert {file_of(code).split("/")[0] for code in struck} >= STAGES
+
+
+def test_a_price_list_that_cannot_be_loaded(monkeypatch, caplog):
+    flavour = FLAVOURS[0]
+    requests = requests_of(flavour)
+    bare = application(flavour, requests)
+    monkeypatch.setitem(sys.modules, "genai_prices.data_snapshot", None)
+    with instrumented(strict=False) as recording:
+        assert application(flavour, requests) == bare
+        assert recording.total("prefixcache.turns") == len(requests) + 1
+        assert recording.total("prefixcache.cost.usd") == 0
+    assert caplog.text.count("Internal error") == 1

@@ -1,0 +1,129 @@
+"""Mistakes that instrumentors are prone to, where no other test would catch them."""
+
+import pytest
+
+import otel_prefixcache
+from otel_prefixcache.telemetry import names
+from otel_prefixcache.testing import SimulatedProvider
+from tests.calls.apis import CHAT, DONE, MESSAGE_START, MESSAGES, QUESTION, TOKENS, chunk, event
+from tests.calls.harness import tokens_of
+from tests.calls.server import ScriptedServer, events
+from tests.support.verdicts import column, sessions
+
+
+@pytest.fixture
+def span_of(telemetry):
+    def span_of(api, *stream, **request):
+        server.script(events(*stream or api.stream))
+        with api.client(server.url, **options.get(api.provider, {})) as client:
+            list(api.resource(client).create(**api.streamed_request | request))
+        return telemetry.spans[-1]
+
+    options = {"anthropic": {"open_telemetry": False}}
+    with ScriptedServer() as server:
+        yield span_of
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        pytest.param(MESSAGE_START["usage"], id="the closing event repeats the counts"),
+        pytest.param({"input_tokens": 1500}, id="only the closing event has the split"),
+        pytest.param(
+            {"input_tokens": 1500, "cache_read_input_tokens": 0, "cache_creation_input_tokens": 0},
+            id="the opening event says that nothing was cached",
+        ),
+    ],
+)
+def test_later_counts_replace_earlier_ones(span_of, opening):
+    span = span_of(
+        MESSAGES,
+        event("message_start", message=MESSAGE_START | {"usage": opening}),
+        *MESSAGES.tokens,
+        event("message_delta", delta={}, usage=MESSAGES.reply["usage"]),
+        event("message_stop"),
+    )
+    assert tokens_of(span) == TOKENS
+
+
+def test_a_gateway_that_states_the_cache_counts_in_both_dialects(span_of):
+    usage = {"prompt_tokens": 1500, "completion_tokens": 9}
+    usage["prompt_tokens_details"] = {"cached_tokens": 1024, "cache_creation_tokens": 200}
+    usage |= {"cache_read_input_tokens": 1024, "cache_creation_input_tokens": 200}
+    assert tokens_of(span_of(CHAT, *CHAT.tokens, chunk(usage=usage), DONE)) == TOKENS
+
+
+@pytest.mark.parametrize("details", [None, {}, {"cached_tokens": None}])
+def test_null_cache_details_are_not_a_read_of_zero(span_of, details):
+    usage = {"prompt_tokens": 1500, "completion_tokens": 9, "prompt_tokens_details": details}
+    span = span_of(CHAT, *CHAT.tokens, chunk(usage=usage), DONE)
+    assert tokens_of(span) == {"input": 1500, "output": 9}
+    assert span.attributes["prefixcache.outcome"] == "unreported"
+    assert "prefixcache.hit_ratio" not in span.attributes
+
+
+def test_a_long_history_adds_no_attributes(span_of):
+    turn = [{"role": "assistant", "content": "Yes?"}, {"role": "user", "content": "Go on."}]
+    span = span_of(CHAT, messages=CHAT.request["messages"] + turn * 500)
+    assert span.dropped_attributes == 0
+    assert len(span.attributes) < 64  # half of the SDK's default limit
+    assert tokens_of(span) == TOKENS
+
+
+@pytest.mark.parametrize("api", [MESSAGES, CHAT], ids=lambda api: api.name)
+def test_the_conventions_current_names_and_an_input_that_includes_the_cache(span_of, api):
+    attributes = span_of(api).attributes
+    assert {name: attributes[name] for name in attributes if name.startswith("gen_ai.usage.")} == {
+        "gen_ai.usage.input_tokens": 1500,
+        "gen_ai.usage.cache_read.input_tokens": 1024,
+        "gen_ai.usage.cache_write.input_tokens": 200,
+        "gen_ai.usage.output_tokens": 9,
+    }
+
+
+def test_sessions_add_no_metric_series(span_of, telemetry):
+    def series():
+        return [len(telemetry.points(metric.name)) for metric in names.METRICS]
+
+    counts = []
+    for number in range(20):
+        with otel_prefixcache.session(f"customer {number}") as task:
+            span_of(CHAT, user=f"customer {number}")
+            task.succeeded()
+        counts.append(series())
+    assert counts[-1] == counts[2]
+    assert telemetry.total(names.TASKS.name) == 20
+
+
+@pytest.mark.parametrize("is_next_turn", [True, False])
+def test_a_stream_left_open_ends_before_its_next_turn_and_no_other(telemetry, is_next_turn):
+    create = SimulatedProvider().openai().chat.completions.create
+    question = CHAT.request["messages"]
+    stream = create(**CHAT.streamed_request)
+    said = next(
+        event.choices[0].delta.content for event in stream if event.choices[0].delta.content
+    )
+    more = [{"role": "assistant", "content": said}] * is_next_turn
+    create(model="gpt-5.6", messages=[*question, *more, {"role": "user", "content": "Stop."}])
+    list(stream)
+    turns = telemetry.turns
+    if is_next_turn:
+        assert (sessions(turns), column(turns, "turn")) == ("aa", [1, 2])
+        assert "ttft" in turns[0]
+    else:
+        assert "ttft" in turns[1]
+        assert "tokens.input" in turns[1]
+
+
+def test_a_change_inside_deeply_nested_json_is_described(telemetry):
+    provider = SimulatedProvider()
+    answer = {"role": "assistant", "content": "Send me the tree."}
+    messages = [{"role": "system", "content": "Be brief. " * 600}, QUESTION, answer, None]
+    for inner in ("1, [2]", "[2],1"):
+        provider.evict()
+        messages[3] = {"role": "user", "content": "[" * 100 + inner + "]" * 100}
+        with otel_prefixcache.session("deep"):
+            provider.openai().chat.completions.create(model="gpt-5.6", messages=messages)
+        messages += [{"role": "assistant", "content": provider.calls[-1].reply.text}, QUESTION]
+    assert telemetry.turns[1]["miss.change"] == "reordered"

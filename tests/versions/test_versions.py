@@ -1,0 +1,74 @@
+"""The core tests, run again on the oldest versions we declare, a set between, and the newest."""
+
+import re
+import tomllib
+
+import pytest
+
+from tests.support.programs import CACHE, ROOT, child_env, require_program, run
+from tests.support.venvs import cached_venv
+
+CORE = [
+    "tests/calls",
+    "tests/wire",
+    "tests/money/test_prices.py",
+    "tests/privacy",
+    "tests/scenarios/test_sessions.py",
+    "tests/load/test_processes.py",
+]
+# Beta and Azure clients share the hooks, and each way to start workers takes seconds.
+REPEATS = ["beta-messages", "azure", "with_processes", "closed_pool", "executor", "gunicorn"]
+REPEATS += ["forkserver", "with_os_fork", "while_prices_load"]
+BEYOND_THE_OLDEST = [
+    # The oldest SDKs lack these methods.
+    "(messages and sync-parse)",
+    "test_the_tool_runner",
+    "test_a_thread_on_the_server",
+    "test_other_endpoints",
+    "test_a_request_body_that_is_no_json_object",
+    # They raise on the event but leave the stream open, so its span ends when it is collected.
+    "test_an_error_event_mid_stream",
+]
+
+
+def floors():
+    """Every requirement that users install, pinned to the lowest version that it allows."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    declared = [*project["dependencies"], *extras["instruments-any"], *extras["distro"]]
+    assert all(re.fullmatch(r"[\w-]+>=[\w.]+", requirement) for requirement in declared)
+    return [requirement.replace(">=", "==") for requirement in declared]
+
+
+def run_core_tests(programs, *options, without=()):
+    selected = " and ".join(f"not {words}" for words in [*REPEATS, *without])
+    command = programs / "python", "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"
+    done = run(*command, *options, "-k", selected, *CORE, env=child_env(), cwd=ROOT, timeout=1500)
+    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 900
+
+
+def test_the_oldest_of_everything():
+    programs = cached_venv("oldest", "pytest", *floors())
+    run_core_tests(programs, "-p", "tests.versions.old_sdks", without=BEYOND_THE_OLDEST)
+
+
+def test_versions_between():
+    between = "anthropic==1.17.0", "openai==2.54.0", "wrapt==1.17.3", "opentelemetry-sdk==1.45.*"
+    programs = cached_venv("between", "pytest", *between, extras="distro")
+    run_core_tests(programs, without=["test_a_thread_on_the_server"])
+
+
+@pytest.fixture
+def newest_python():
+    prefix = CACHE / "newest-python"
+    if not (prefix / "bin" / "python").exists():
+        create = require_program("micromamba"), "create", "--yes", "--prefix", prefix
+        run(*create, "-c", "conda-forge", "python")
+    return prefix / "bin" / "python"
+
+
+def test_the_newest_python(newest_python, tmp_path):
+    uv = require_program("uv")
+    run(uv, "venv", "--python", newest_python, tmp_path)
+    run(uv, "pip", "install", "--python", tmp_path, "--editable", f"{ROOT}[all]", "pytest")
+    run_core_tests(tmp_path / "bin")
