@@ -12,7 +12,7 @@ from otel_prefixcache.analysis.rules import Rules
 from otel_prefixcache.pricing import Price
 
 PREFIX: Final = "OTEL_PREFIXCACHE_"
-_WORDS: Final = {"yes": True, "on": True, "no": False, "off": False}
+_ON, _OFF = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 _log = logging.getLogger("otel_prefixcache")
 
 
@@ -34,24 +34,36 @@ class Settings(Struct, frozen=True):
             variable = PREFIX + field.name.upper()
             given = keywords.get(field.name, keywords.get(field.name.upper()))
             if given is None:
-                given = os.environ.get(variable, "").strip() or None
+                given = _unquoted(os.environ.get(variable, "").strip()) or None
             if given is None:
                 continue
             try:
                 values[field.name] = msgspec.convert(
                     _parse(field.name, given), field.type, strict=False
                 )
-            except (msgspec.MsgspecError, OSError, ValueError) as error:
+            except (msgspec.MsgspecError, OSError, RuntimeError, ValueError) as error:
                 _log.warning("%s is ignored and takes its default: %s", variable, error)
         return cls(**values)
 
 
+def _unquoted(text: str) -> str:
+    """Docker's --env-file and a Compose list pass quotes on as part of the value."""
+    return text[1:-1] if text.startswith(("'", '"')) and text.endswith(text[0], 1) else text
+
+
 def _parse(name: str, given: Any) -> Any:
-    if name == "hash_key" or not isinstance(given, str | Path):
+    if name == "hash_key":
+        return given.decode(errors="backslashreplace") if isinstance(given, bytes) else given
+    if not isinstance(given, str | Path | bool):
         return given
+    text = str(given).strip()
+    word = text.lower()
+    if name == "max_memory_mb":
+        return word.removesuffix("mb").strip()
+    if name == "genai_usage":
+        return "always" if word in _ON else "never" if word in _OFF else word
     if name not in ("prices", "cache_rules"):
-        word = str(given).lower()
-        return _WORDS.get(word, word)
+        return word in _ON if word in _ON + _OFF else word
     import json  # it reads bytes in whichever Unicode encoding an editor saved them
 
-    return json.loads(str(given) if str(given).startswith("{") else Path(given).read_bytes())
+    return json.loads(text if text.startswith("{") else Path(text).expanduser().read_bytes())
