@@ -1,5 +1,6 @@
 """List prices, from genai-prices or the user. Nothing here touches the network."""
 
+import re
 import threading
 import time
 from collections.abc import Mapping
@@ -17,10 +18,18 @@ from otel_prefixcache.records import Cost, Usage
 _PerMillion = Annotated[float, Meta(ge=0)]
 _MILLION: Final = 1e6
 _BATCH_SHARE: Final = 0.5
+# OpenAI's discounts for a background response's completion window, which genai-prices lacks.
+WINDOW_SHARES: Final[dict[str | None, float]] = {"2h": 0.7, "8h": 0.6}
+# OpenRouter's routing variants cost what the model does.
+_ROUTING: Final = re.compile(r":(?:nitro|floor|online|exacto)$")
+# Free variants, Ollama's tags and distilled models would match the paid model that they name.
+_UNLISTED: Final = re.compile(r":(?:free|latest|[\d.]+b)\b|-distill")
 # genai-prices has no rate for OpenAI's 12-hour writes, which cost twice its 30-minute ones.
 _OPENAI_LONG_WRITE: Final = 2.0
 # Some prices change with the time of day, always on a half hour.
 _PERIOD_SECONDS: Final = 1800
+# genai-prices lists these, but does not tell from the name that they are OpenAI's.
+_MORE_OPENAI_NAMES: Final = ("ft:gpt-", "chatgpt-", "codex-", "computer-use")
 _PRICE_FIELDS: Final = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
 
 
@@ -71,6 +80,7 @@ class PriceBook:
         self._snapshot: Any = None
         self._loading = threading.Lock()
         self._tiers = lru_cache(maxsize=256)(self._look_up)
+        self.names = lru_cache(maxsize=256)(self._names)
 
     def load(self) -> None:
         """Takes most of a second the first time, so it must stay off the request path."""
@@ -120,15 +130,29 @@ class PriceBook:
             usage.input * rates.input + other,
         )
 
-    def _look_up(self, model: str, batch: bool, tier: str | None, period: int, _: bool) -> _Tiers:
+    def _names(self, requested: str | None, served: str | None) -> tuple[str, ...]:
+        """The names to price a call by: those with a user's price, then the served one first."""
+        names = dict.fromkeys(filter(None, (served, requested)))
+        return tuple(sorted(names, key=lambda name: self._own_price(name) is None))
+
+    def _own_price(self, model: str) -> Price | None:
         names = (model.lower(), plain_name(model))
         for pattern, own in reversed(self._own.items()):
             if any(name == pattern or fnmatchcase(name, pattern) for name in names):
-                cached = own.cache_read, own.cache_write, own.cache_write_long
-                return ((-1, _rates(own.input, own.output, *cached, _BATCH_SHARE if batch else 1)),)
-        for name in reversed(names):
-            for provider in self._snapshot.providers if self._snapshot else ():
-                if provider.model_match is not None and provider.model_match.is_match(name):
+                return own
+        return None
+
+    def _look_up(self, model: str, batch: bool, tier: str | None, period: int, _: bool) -> _Tiers:
+        if own := self._own_price(model):
+            cached = own.cache_read, own.cache_write, own.cache_write_long
+            share = _BATCH_SHARE if batch else WINDOW_SHARES.get(tier, 1)
+            return ((-1, _rates(own.input, own.output, *cached, share)),)
+        model = _ROUTING.sub("", model.lower())
+        if not self._snapshot or _UNLISTED.search(model):
+            return ()
+        for name in (plain_name(model), model):
+            for provider in self._snapshot.providers:
+                if _serves(provider, name):
                     with suppress(LookupError):
                         listed = provider.find_model(name, all_providers=self._snapshot.providers)
                         if listed:
@@ -136,12 +160,19 @@ class PriceBook:
         return ()
 
 
+def _serves(provider: Any, name: str) -> bool:
+    if provider.id == "openai" and name.startswith(_MORE_OPENAI_NAMES):
+        return True
+    return provider.model_match is not None and bool(provider.model_match.is_match(name))
+
+
 def _listed_tiers(model: Any, provider: str, batch: bool, tier: str | None, period: int) -> _Tiers:
     now = datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC)
     standard = model.get_prices(now)
     context = {"processing": "batch"} if batch else {"service_tier": tier, "speed": tier}
     listed = model.get_prices(now, context) if batch or tier else standard
-    share = _BATCH_SHARE if batch and listed.input_mtok == standard.input_mtok else 1
+    discount = _BATCH_SHARE if batch else WINDOW_SHARES.get(tier, 1)
+    share = discount if listed.input_mtok == standard.input_mtok else 1
     prices = [vars(listed).get(f"{field}_mtok") for field in _PRICE_FIELDS]
     starts = {tier.start for price in prices for tier in getattr(price, "tiers", ())}
     tiers = []

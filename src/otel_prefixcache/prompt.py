@@ -32,9 +32,10 @@ TEXT_TYPES: Final = ("text", "input_text", "output_text")
 USER_JSON: Final = frozenset(
     {"input", "input_examples", "input_schema", "parameters", "arguments", "schema", "variables"}
 )
+CREDENTIALS: Final = ("authorization", "authorization_token", "headers")  # of an MCP server
 _NOT_RENDERED: Final = frozenset(
     {"cache_control", "prompt_cache_breakpoint", "annotations", "logprobs", "status", "index"}
-    | {"parsed", "parsed_arguments", "parsed_output"}
+    | {"parsed", "parsed_arguments", "parsed_output", *CREDENTIALS}
 )
 
 
@@ -90,6 +91,7 @@ class Envelope(Struct, frozen=True, gc=False):
     continues: str | None = None  # the response whose history the server holds
     conversation: str | None = None  # the conversation whose history the server holds
     inherits_head: bool = False  # the server holds the tools and system prompt too
+    window: str | None = None  # how long a background response may take, which sets its price
 
 
 class Prompt(Struct, frozen=True, gc=False):

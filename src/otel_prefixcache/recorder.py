@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
+from msgspec.structs import replace
 from opentelemetry import baggage, context, metrics, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
@@ -17,7 +18,7 @@ from otel_prefixcache.analysis.fingerprint import Fingerprinter
 from otel_prefixcache.analysis.tracker import Tracker
 from otel_prefixcache.background import Background
 from otel_prefixcache.faults import Faults
-from otel_prefixcache.pricing import PriceBook
+from otel_prefixcache.pricing import WINDOW_SHARES, PriceBook
 from otel_prefixcache.prompt import Prompt, Route
 from otel_prefixcache.records import Api, Reply, Task, TaskResult, Turn, Verdict
 from otel_prefixcache.settings import Settings
@@ -211,6 +212,8 @@ class Recorder:
             self.faults.internal("analysis", fault)
         while self._turned_unhealthy:
             _log_unhealthy(self._turned_unhealthy)
+        if reply.background and reply.usage and prompt and prompt.envelope.window in WINDOW_SHARES:
+            reply = replace(reply, usage=replace(reply.usage, tier=prompt.envelope.window))
         model = (prompt and prompt.model) or call.model or reply.model
         turn = Turn(
             api=call.api,

@@ -93,3 +93,20 @@ def test_a_users_prices_come_first_and_need_no_loading():
     assert book.cost("house-model", Usage(10**6, 500_000, 0, 10**6)).usd == pytest.approx(2.75)
     book.load()
     assert book.cost(SONNET, Usage(100_000, 50_000)).usd == pytest.approx(1.0)
+
+
+@pytest.mark.parametrize(
+    ("model", "dollars"),
+    [
+        ("openai/gpt-4o:nitro", 2.5),
+        ("ft:gpt-4o-mini-2024-07-18:acme::7p4lURel", 0.3),
+        ("codex-mini-latest", 1.5),
+        ("deepseek/deepseek-chat:free", None),
+        ("deepseek-r1:8b", None),
+        ("deepseek-r1:latest", None),
+        ("deepseek-ai/DeepSeek-R1-Distill-Llama-8B", None),
+    ],
+)
+def test_a_variants_name_has_its_own_price_or_none(book, model, dollars):
+    cost = book.cost(model, Usage(10**6))
+    assert (cost and cost.usd) == pytest.approx(dollars)

@@ -91,10 +91,13 @@ def openai_tokens(body):
         group, _, name = path.rpartition(".")
         return ((usage.get(group) or {}) if group else usage).get(name)
 
-    return {
+    counts = {
         name: max((count for count in map(field, paths) if count is not None), default=None)
         for name, paths in OPENAI_FIELDS.items()
     }
+    if usage and documents(body)[-1].get("model", "").startswith("gemini"):
+        counts["output"] = usage["total_tokens"] - counts["input"]  # with its thinking
+    return counts
 
 
 def expected_tokens(exchange):

@@ -18,6 +18,7 @@ _HOST_PROVIDERS: Final = {
     "api.perplexity.ai": "perplexity",
     "api.x.ai": "x_ai",
     "generativelanguage.googleapis.com": "gcp.gemini",
+    ".openai.azure.com": "azure.ai.openai",
 }
 _CLIENT_PROVIDERS: Final = {
     "Bedrock": "aws.bedrock",
@@ -46,7 +47,9 @@ class Sdk(NamedTuple):
     def server_of(self, client: Any) -> tuple[Server, str]:
         """The server that a client talks to, and the endpoint on it."""
         url = client.base_url
-        provider = _HOST_PROVIDERS.get(url.host, self.package)
+        provider = next(
+            (p for host, p in _HOST_PROVIDERS.items() if url.host.endswith(host)), self.package
+        )
         for kind in type(client).__mro__:
             provider = next(
                 (p for k, p in _CLIENT_PROVIDERS.items() if k in kind.__name__), provider

@@ -24,7 +24,8 @@ def price(calls: list[Call], settings: Settings) -> PriceBook:
         book.load()
     for call in calls:
         if (usage := call.reply.usage) and call.saved_usd is None:
-            costs = (book.cost(model, usage, call.missed, call.batch) for model in _names(call))
+            names = book.names(call.model, call.reply.model)
+            costs = (book.cost(model, usage, call.missed, call.batch) for model in names)
             cost = next(filter(None, costs), None)
             if cost and (call.usd is None or math.isclose(call.usd, cost.usd, rel_tol=0.01)):
                 call.set_cost(cost)
@@ -33,12 +34,9 @@ def price(calls: list[Call], settings: Settings) -> PriceBook:
 
 def rates_of(call: Call, book: PriceBook) -> Rates | None:
     usage = call.reply.usage or Usage(0)
-    rates = (book.rates(model, usage.input, call.batch, usage.tier) for model in _names(call))
+    names = book.names(call.model, call.reply.model)
+    rates = (book.rates(model, usage.input, call.batch, usage.tier) for model in names)
     return next(filter(None, rates), None)
-
-
-def _names(call: Call) -> list[str]:
-    return [model for model in (call.reply.model, call.model) if model]
 
 
 def task_spend(calls: list[Call], tasks: list[Task]) -> list[TaskSpend]:

@@ -36,12 +36,11 @@ class Ledger:
     def price(
         self, model: str | None, reply: Reply, verdict: Verdict | None, batch: bool
     ) -> Cost | None:
-        """The served model is priced first: the requested one may be an alias."""
         missed = verdict.missed if verdict else 0
-        cost = self._prices.cost
-        return cost(reply.model, reply.usage, missed, batch) or cost(
-            model, reply.usage, missed, batch
-        )
+        for name in self._prices.names(model, reply.model):
+            if cost := self._prices.cost(name, reply.usage, missed, batch):
+                return cost
+        return None
 
     def add_turn(self, turn: Turn, session: Session | None) -> None:
         if turn.reply.usage:

@@ -139,7 +139,7 @@ def pick(fields: Json, defaults: Json) -> dict[str, bytes]:
         outer, _, inner = path.partition(".")
         value = fields.get(outer)
         if value is not None and inner:
-            value = value.get(inner)
+            value = value.get(inner) if type(value) is dict else None
         if value is not None and value != default:
             found[path] = encode(canonical(value))
     return found

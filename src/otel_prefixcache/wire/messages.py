@@ -49,7 +49,12 @@ _SETTINGS: Json = {
     "output_format": None,
     "anthropic_beta": [],
 }
-_HINTS: Json = {"context_management": None, "mcp_servers": [], "inference_geo": None}
+_HINTS: Json = {
+    "context_management": None,
+    "mcp_servers": [],
+    "inference_geo": None,
+    "container.skills": [],
+}
 
 
 def _options(fields: Json) -> Json:
@@ -130,18 +135,23 @@ def _add(total: Usage, more: Usage) -> Usage:
 
 
 def _with_iterations(reply: Reply, total: Usage, iterations: list[Json]) -> Reply:
-    """The top-level counts leave out compaction and advisor passes, though both are billed."""
+    """The top-level counts leave out compaction, advisors, and attempts before a fallback."""
     passes = []
+    fallback = next((i.get("model") for i in iterations if i.get("type") == "fallback_message"), "")
+    if fallback:
+        reply = replace(reply, model=text_of(fallback))  # a stream opens under the first model
     for iteration in iterations:
         usage = _usage(iteration)
         if usage is None:
             continue
-        if iteration.get("type") == "advisor_message":
-            advisor = (text_of(iteration.get("model")) or "", usage)
-            total = replace(total, advisors=(*total.advisors, advisor))
-            continue
-        passes.append(usage)
-        if iteration.get("type") == "compaction":
+        kind, model = iteration.get("type"), text_of(iteration.get("model"))
+        # An attempt that declined before any output is seldom billed.
+        declined = fallback and model not in (None, fallback) and usage.output
+        if kind == "advisor_message" or declined:
+            total = replace(total, advisors=(*total.advisors, (model or "", usage)))
+        if kind != "advisor_message":
+            passes.append(usage)
+        if kind == "compaction":
             total = _add(total, usage)
     if len(passes) < 2:
         return replace(reply, usage=total)

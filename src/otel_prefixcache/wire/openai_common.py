@@ -50,10 +50,14 @@ def read_usage(counts: Json | None, timings: Json | None, tier: Any) -> Usage | 
         if not timings or fresh is None or read is None:
             return None
         total, output = fresh + read, count(timings.get("predicted_n"))
+    elif output is not None and not details.get("audio_tokens"):
+        # Gemini and xAI bill reasoning as output, but count it only in the total.
+        output = max(output, (count(counts.get("total_tokens")) or 0) - total)
     written = count(
         details.get("cache_write_tokens"),
         details.get("cache_creation_tokens"),
         details.get("created_cache_tokens"),
+        details.get("cache_creation_input_tokens"),
         counts.get("cache_creation_input_tokens"),
     )
     long = 0

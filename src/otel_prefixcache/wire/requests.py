@@ -15,6 +15,7 @@ from xxhash import xxh3_64_intdigest
 from otel_prefixcache.bounded import BoundedMap
 from otel_prefixcache.prompt import (
     ASSISTANT,
+    CREDENTIALS,
     MARKS,
     OTHER,
     ROW_BYTES,
@@ -100,7 +101,9 @@ class _Body(Struct, frozen=True, gc=False):
         tools = list(enumerate(tool_elements(fields)))
         if len(tools) > self.envelope.tool_count:
             tools = [(i, raw) for i, raw in tools if not is_deferred(decode(raw))]
-        return Block(f"tools[{tools[index][0]}]", decode(tools[index][1]))
+        number, raw = tools[index]
+        shown = {name: value for name, value in decode(raw).items() if name not in CREDENTIALS}
+        return Block(f"tools[{number}]", shown)
 
     def _message_block(self, index: int) -> Block:
         spans = column(self.messages, "span")[: index + 1].tolist()

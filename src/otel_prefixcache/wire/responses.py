@@ -35,8 +35,14 @@ _SETTINGS = {
     "text.verbosity": "medium",
     "reasoning.effort": None,
 }
+_HINTS = HINTS | {"reasoning.context": "auto", "reasoning.mode": "standard"}
 # The server runs these between passes over the prompt, and sums the passes' tokens.
-_HOSTED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
+# A reply holds a tool's output only if the server ran the tool.
+_HOSTED = (
+    *("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call"),
+    *("image_generation_call", "_output"),
+)
+_OTHER_FIELDS = ("previous_response_id", "conversation", "background_options")
 
 
 def _options(fields: Json) -> Json:
@@ -45,9 +51,10 @@ def _options(fields: Json) -> Json:
         conversation = conversation.get("id")
     return {
         "settings": pick(fields, _SETTINGS),
-        "hints": pick(fields, HINTS),
+        "hints": pick(fields, _HINTS),
         "continues": text_of(fields.get("previous_response_id")),
         "conversation": text_of(conversation),
+        "window": text_of((fields.get("background_options") or {}).get("completion_window")),
         **cache_options(fields),
     }
 
@@ -107,7 +114,7 @@ def _whole(response: _Response) -> Reply:
         if item.role == "assistant" and type(item.content) is list and item.content:
             lead = lead or text_of(item.content[0].text) or ""
         call_id = call_id or text_of(item.call_id)
-        summed = summed or item.type in _HOSTED_CALLS
+        summed = summed or (item.type or "").endswith(_HOSTED)
         if item.type == "compaction":
             call_id, compacted = text_of(item.id), True
     pending = response.status in ("queued", "in_progress")
@@ -168,7 +175,7 @@ DIALECT = Dialect(
     api="responses",
     messages_field="input",
     system_field="instructions",
-    option_fields=(*_SETTINGS, *HINTS, *CACHE_FIELDS, "previous_response_id", "conversation"),
+    option_fields=(*_SETTINGS, *_HINTS, *CACHE_FIELDS, *_OTHER_FIELDS),
     options=_options,
     parts=_parts,
     merges_messages=False,
