@@ -39,4 +39,15 @@ def test_which_routes_are_seen(run_on):
     assert seen == {route: {route in THROUGH_THE_SDK} for route in routes}
     for call in ran.calls:
         if call.id in spans:
-            assert spans[call.id].attributes["prefixcache.tokens.input"] == call.input_tokens
+            # On some routes it drops stream_options, and the stream then has no usage.
+            reported = "stream_options" in call.body or not call.body.get("stream")
+            tokens = spans[call.id].attributes.get("prefixcache.tokens.input")
+            assert tokens == (call.input_tokens if reported else None)
+
+
+def test_usage_is_left_to_litellms_instrumentor(run_on):
+    ran = run_on("litellm", THROUGH_THE_SDK[0], also=["openinference-instrumentation-litellm"])
+    assert [span.name for span in ran.otlp.spans()] == ["prefixcache.turn"] * len(ran.calls)
+    theirs = ran.otlp.spans("openinference.instrumentation.litellm")
+    counts = [span.attributes["llm.token_count.prompt"] for span in theirs]
+    assert counts == [call.input_tokens for call in ran.calls]

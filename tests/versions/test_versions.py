@@ -52,10 +52,29 @@ def test_the_oldest_of_everything():
     run_core_tests(programs, "-p", "tests.versions.old_sdks", without=BEYOND_THE_OLDEST)
 
 
-def test_versions_between():
-    between = "anthropic==1.17.0", "openai==2.54.0", "wrapt==1.17.3", "opentelemetry-sdk==1.45.*"
-    programs = cached_venv("between", "pytest", *between, extras="distro")
-    run_core_tests(programs, without=["test_a_thread_on_the_server"])
+@pytest.fixture
+def between():
+    versions = "anthropic==1.17.0", "openai==2.54.0", "wrapt==1.17.3", "opentelemetry-sdk==1.45.*"
+    return cached_venv("between", "pytest", *versions, extras="distro")
+
+
+def test_versions_between(between):
+    run_core_tests(between, without=["test_a_thread_on_the_server"])
+
+
+def test_the_price_lists_thread_starts_no_import_that_an_sdk_looks_at(between):
+    """openai 2 takes httpx2 from sys.modules on every call, finished or not."""
+    program = """if True:
+        import sys, otel_prefixcache
+        otel_prefixcache.PrefixCacheInstrumentor().instrument()
+        import openai
+        before = set(sys.modules)
+        otel_prefixcache.pricing.PriceBook().load()
+        print(*{name.partition(".")[0] for name in sys.modules.keys() - before})
+    """
+    imported = set(run(between / "python", "-c", program).stdout.split())
+    assert "genai_prices" in imported
+    assert not imported & {"httpx", "httpx2"}
 
 
 @pytest.fixture
