@@ -245,6 +245,8 @@ class Recorder:
             described = attributes.at_end(turn, call.primary, self.settings.capture_excerpt)
             if turn.model and turn.model != call.model:
                 described[n.REQUEST_MODEL] = turn.model
+                if call.primary:
+                    span.update_name(f"chat {turn.model}")
             span.set_attributes(described)
             if turn.error:
                 span.set_status(StatusCode.ERROR)

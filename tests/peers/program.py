@@ -7,6 +7,7 @@ import asyncio
 import json
 import sys
 from importlib import import_module
+from operator import attrgetter
 
 import anthropic
 import openai
@@ -34,17 +35,38 @@ INSTRUMENTORS = {
     ],
 }
 QUESTION = [{"role": "user", "content": "Which city?"}]
-CALLS = {
-    "messages": lambda client, **options: client.messages.create(
-        model="claude-sonnet-5-5", max_tokens=9, messages=QUESTION, **options
-    ),
-    "chat": lambda client, **options: client.chat.completions.create(
-        model="gpt-5.6", messages=QUESTION, **options
-    ),
-    "responses": lambda client, **options: client.responses.create(
-        model="gpt-5.6", input=QUESTION, **options
-    ),
+REQUESTS = {
+    "messages": {"model": "claude-sonnet-5-5", "max_tokens": 9, "messages": QUESTION},
+    "chat": {"model": "gpt-5.6", "messages": QUESTION},
+    "responses": {"model": "gpt-5.6", "input": QUESTION},
 }
+RESOURCES = {
+    "messages": ["messages", "beta.messages"],
+    "chat": ["chat.completions"],
+    "responses": ["responses", "beta.responses"],
+}
+
+
+async def call_every_way(name, blocking, asynchronous, request, note):
+    """Most instrumentors wrap some of these methods and not others."""
+    for method in ("create", "parse", "compact"):
+        if hasattr(blocking, method):
+            style = "whole" if method == "create" else method
+            getattr(blocking, method)(**request)
+            note(f"{name} {style} sync")
+            await getattr(asynchronous, method)(**request)
+            note(f"{name} {style} async")
+    list(blocking.create(**request, stream=True))
+    note(f"{name} streamed sync")
+    [event async for event in await asynchronous.create(**request, stream=True)]
+    note(f"{name} streamed async")
+    if hasattr(blocking, "stream"):
+        with blocking.stream(**request) as events:
+            list(events)
+        note(f"{name} helper sync")
+        async with asynchronous.stream(**request) as events:
+            [event async for event in events]
+        note(f"{name} helper async")
 
 
 def set_up_providers(peer, processor):
@@ -105,16 +127,11 @@ async def main(peer, order):
         ]
         exporter.clear()
 
-    for api, call in CALLS.items():
-        blocking, asynchronous = clients["anthropic" if api == "messages" else "openai"]
-        call(blocking)
-        note(f"{api} whole sync")
-        list(call(blocking, stream=True))
-        note(f"{api} streamed sync")
-        await call(asynchronous)
-        note(f"{api} whole async")
-        [event async for event in await call(asynchronous, stream=True)]
-        note(f"{api} streamed async")
+    for api, request in REQUESTS.items():
+        pair = clients["anthropic" if api == "messages" else "openai"]
+        for path in RESOURCES[api]:
+            name = f"{api} beta" if path.startswith("beta") else api
+            await call_every_way(name, *map(attrgetter(path), pair), request, note)
     print(json.dumps(found))
 
 

@@ -32,6 +32,11 @@ PACKAGES = {
 PEERS = [*PACKAGES, "logfire_per_client"]
 OWN_TRACING = {"ANTHROPIC_OPEN_TELEMETRY": "true"}
 ENDPOINTS = {"messages": MESSAGES, "completions": CHAT, "responses": RESPONSES}
+ENDPOINTS["compact"] = RESPONSES
+
+
+def answer(request):
+    return ENDPOINTS[request.path.partition("?")[0].split("/")[-1]].answer(request)
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +63,7 @@ def spans_of():
         return json.loads(done.stdout)
 
     with ScriptedServer() as server:
-        server.script(lambda request: ENDPOINTS[request.path.split("/")[-1]].answer(request))
+        server.script(answer)
         yield spans_of
         server.shutdown()
 
@@ -77,11 +82,11 @@ def counts_of(spans):
     return [(scope, usage) for scope, usage in counts if usage]
 
 
-def assert_beside(spans, without_us, watched=False):
+def assert_beside(spans, without_us, peer_saw_it=True):
     [ours] = filter(is_ours, spans)
     assert {name: ours[f"prefixcache.tokens.{name}"] for name in TOKENS} == TOKENS
     assert counts_of(s for s in spans if not is_ours(s)) == counts_of(without_us)
-    if without_us or watched:
+    if without_us and peer_saw_it:
         assert (ours["name"], ours["kind"]) == ("prefixcache.turn", "INTERNAL")
         assert "gen_ai.operation.name" not in ours
         assert counts_of([ours]) == []
@@ -98,8 +103,9 @@ def test_beside_another_instrumentor(spans_of, subtests, peer, order):
     assert counts_of(without_us["chat whole sync"])
     for call, spans in spans_of(peer, order).items():
         with subtests.test(call):
-            # We stand back for a whole SDK, though openai_v2 records Responses only on request.
-            assert_beside(spans, without_us[call], watched=not call.startswith("messages"))
+            # OpenLLMetry ends its span, with zero tokens, before this helper sends its request.
+            early = peer == "openllmetry" and call.startswith("messages beta helper")
+            assert_beside(spans, without_us[call], peer_saw_it=not early)
 
 
 @pytest.mark.parametrize("providers", ["sdk", "logfire"])
@@ -114,6 +120,14 @@ def test_beside_the_anthropic_sdks_own_tracing(spans_of, subtests, providers):
 def test_when_the_other_is_turned_off_we_count_again(spans_of):
     for spans in spans_of("openinference", "ours,peer,no_peer").values():
         assert_beside(spans, [])
+
+
+def test_when_the_other_puts_back_the_method_that_it_found_we_hook_it_again(spans_of):
+    """Each client class's first call shows that it happened."""
+    found = spans_of("openinference", "peer,ours,no_peer")
+    for call, spans in found.items():
+        if not call.startswith("chat whole"):
+            assert_beside(spans, [])
 
 
 @pytest.mark.parametrize("peer", ["official", "logfire"])

@@ -67,6 +67,15 @@ def test_a_background_response_sent_by_another_process_is_counted_once(telemetry
     assert [tokens(turn) for turn in telemetry.turns] == [(3000, 2048, 9)]
 
 
+def test_a_retrieved_response_that_another_span_records_has_one_count(telemetry, http):
+    tracer = telemetry.tracer_provider.get_tracer("framework")
+    with tracer.start_as_current_span("chat", attributes={"gen_ai.operation.name": "chat"}):
+        scripted(http, DONE).responses.retrieve("resp_1")
+    (turn,) = telemetry.turns
+    assert tokens(turn) == (3000, 2048, 9)
+    assert "gen_ai.usage.input_tokens" not in turn
+
+
 def test_a_cancelled_or_forgotten_background_response_still_ends(telemetry, http):
     cancelled = response(status="cancelled", background=True)
     client = scripted(http, QUEUED, QUEUED | {"id": "resp_2"}, cancelled)

@@ -78,3 +78,33 @@ def test_a_fallback_that_fails_leaves_the_first_request_counted(telemetry, http)
     first, second = telemetry.turns
     assert (tokens(first), first.get("error.type")) == ((1520, 1000, 7), None)
     assert (tokens(second), second["error.type"]) == ((None, None, None), "403")
+
+
+def test_another_request_that_middleware_makes_is_not_taken_for_the_call(telemetry, http):
+    def count_first(request, send):
+        if "count_tokens" not in request.options.url:
+            client.messages.count_tokens(model=CLAUDE, messages=ASK["messages"])
+        return send(request)
+
+    replies = [{"input_tokens": 5}, message()]
+    transport = http(lambda _: httpx2.Response(200, json=replies.pop(0)))
+    client = anthropic.Anthropic(
+        api_key="dummy", base_url=LOOPBACK, http_client=transport, middleware=[count_first]
+    )
+    client.messages.create(model=CLAUDE, **ASK)
+    assert [tokens(turn) for turn in telemetry.turns] == [(4520, 4000, 7)]
+    assert telemetry.total("prefixcache.errors") == 0
+
+
+def test_the_span_is_named_for_the_model_that_middleware_chose(telemetry, http):
+    def route(request, send):
+        request.options.json_data["model"] = FALLBACK
+        return send(request)
+
+    telemetry.instrument(genai_usage="always")
+    transport = http(lambda _: httpx2.Response(200, json=message()))
+    client = anthropic.Anthropic(
+        api_key="dummy", base_url=LOOPBACK, http_client=transport, middleware=[route]
+    )
+    client.messages.create(model=CLAUDE, **ASK)
+    assert [span.name for span in telemetry.spans] == [f"chat {FALLBACK}"]

@@ -128,3 +128,17 @@ def test_closing_early_ends_the_span(telemetry, base_url):
         connection.response.create(model="gpt-4o", input="stall")
         receive(connection, 2)
     assert [turn["outcome"] for turn in telemetry.turns] == ["unreported"]
+
+
+def test_a_call_that_a_framework_records_has_one_count(telemetry, base_url):
+    tracer = telemetry.tracer_provider.get_tracer("framework")
+    client = openai.OpenAI(api_key="dummy", base_url=base_url)
+    with (
+        client.responses.connect() as connection,
+        tracer.start_as_current_span("chat", attributes={"gen_ai.operation.name": "chat"}),
+    ):
+        connection.send({"type": "response.create", "model": "gpt-4o", "input": "Hello"})
+        next(event for event in connection if event.type == "response.completed")
+    (turn,) = telemetry.turns
+    assert tokens(turn) == (3000, 2901, 9)
+    assert "gen_ai.usage.input_tokens" not in turn

@@ -4,6 +4,7 @@ sent, and `_process_response` for the reply.
 The SDK's own call is never inside a `try` that guards ours.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
@@ -16,7 +17,7 @@ from opentelemetry import context, trace
 
 from otel_prefixcache.hooks.lifetime import Listener, OpenCall
 from otel_prefixcache.hooks.patches import Method, Patches, Wrap, around
-from otel_prefixcache.hooks.peers import bypassers, is_suppressed, unsuppressed
+from otel_prefixcache.hooks.peers import bypassers, descendants, is_suppressed, unsuppressed
 from otel_prefixcache.hooks.results import BACKGROUND_URL, BATCH_URL, BatchResults, Retrieval
 from otel_prefixcache.hooks.sdks import Sdk
 from otel_prefixcache.hooks.taps import header, tap
@@ -45,6 +46,21 @@ class _Request:
             open_call.follows = stream
         self.token = context.attach(open_call.call.context)
         _running.set(self)
+
+
+class _Unrecorded:
+    """Keeps a request made inside a model call, as by middleware, from passing for that call."""
+
+    def __init__(self, patches: Patches) -> None:
+        self._outer = _running.get() if patches.active else None
+
+    def __enter__(self) -> None:
+        if self._outer:
+            _running.set(None)
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._outer and _running.get() is None:
+            _running.set(self._outer)
 
 
 _running: Final[ContextVar[_Request | None]] = ContextVar("prefixcache_request", default=None)
@@ -76,15 +92,22 @@ class ClientHooks:
                 (base.SyncAPIClient, "_attempt_request", self._wrap_attempt),
                 (base.AsyncAPIClient, "_attempt_request", self._wrap_attempt),
             ]
-        for owner, name, wrap in methods[:2]:
-            methods += [(bypasser, name, wrap) for bypasser in bypassers(owner)]
+        self._bases = methods[:2]
         self._patches.replace(methods)
+        for owner, _, _ in self._bases:
+            self._hook_bypassers(owner, descendants(owner))
+
+    def _hook_bypassers(self, kind: type, owners: Iterable[Any]) -> None:
+        base, name, wrap = next(each for each in self._bases if issubclass(kind, each[0]))
+        found = bypassers(base, owners, self._patches.is_ours)
+        self._patches.replace((owner, name, wrap) for owner in found)
 
     def _wrap_request(self, bind: Method) -> Method:
         def request(client: Any, *args: Any, **kwargs: Any) -> Any:
             running = self._begin(client, args, kwargs)
             if running is None:
-                return bind(client, type(client))(*args, **kwargs)
+                with _Unrecorded(self._patches):
+                    return bind(client, type(client))(*args, **kwargs)
             try:
                 result = bind(client, type(client))(*args, **kwargs)
             except BaseException as error:
@@ -99,7 +122,8 @@ class ClientHooks:
         async def request(client: Any, *args: Any, **kwargs: Any) -> Any:
             running = self._begin(client, args, kwargs)
             if running is None:
-                return await bind(client, type(client))(*args, **kwargs)
+                with _Unrecorded(self._patches):
+                    return await bind(client, type(client))(*args, **kwargs)
             try:
                 result = await bind(client, type(client))(*args, **kwargs)
             except BaseException as error:
@@ -114,6 +138,9 @@ class ClientHooks:
         def build_request(client: Any, *args: Any, **kwargs: Any) -> Any:
             running = _running.get()
             if running is None or running.client is not client or not self._patches.active:
+                if self._patches.active:
+                    # An instrumentor that is turned off puts back the `request` that it found.
+                    self._guarded(self._hook_bypassers, type(client), (client, *type(client).mro()))
                 return bind(client, type(client))(*args, **kwargs)
             if self._recorder.settings.request_usage and args:
                 args = (self._guarded(_asking_for_usage, running, args[0]) or args[0], *args[1:])
@@ -225,7 +252,8 @@ class ClientHooks:
         if BATCH_URL.search(url) and response.is_success:
             listener = BatchResults(self._recorder, self._server_of(client)[0], url)
         elif BACKGROUND_URL.match(url) and response.is_success:
-            listener = Retrieval(self._recorder, self._server_of(client)[0])
+            alone = self._sdk.is_alone(client)  # some instrumentors count what is retrieved
+            listener = Retrieval(self._recorder, self._server_of(client)[0], alone)
             listener.reader = self._reader("responses", response, arguments["stream"])
         else:
             return

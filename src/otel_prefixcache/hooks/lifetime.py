@@ -20,6 +20,7 @@ _FLUSH_SECONDS: Final = 10  # as long as the OTLP exporters try
 
 _open: Final[dict["Listener", None]] = {}
 _collecting = False
+_held_up = False
 _watching_exit = False
 
 
@@ -83,7 +84,7 @@ class Listener:
         if _open.pop(self, True):
             return
         if _collecting:
-            _run_aside(partial(self._finish_safely, error))
+            _finish_during_collection(partial(self._finish_safely, error))
         elif is_suppressed():  # Logfire would drop the span
             with unsuppressed():
                 self._finish_safely(error)
@@ -144,7 +145,13 @@ _NO_USAGE: Final = (
 )
 
 
-def _run_aside(finish: Callable[[], None], seconds: float = _GC_WAIT_SECONDS) -> None:
+def _finish_during_collection(finish: Callable[[], None]) -> None:
+    """Once a wait has run out, the collection's other calls would wait for the same lock."""
+    global _held_up
+    _held_up = not _run_aside(finish, 0 if _held_up else _GC_WAIT_SECONDS) or _held_up
+
+
+def _run_aside(finish: Callable[[], None], seconds: float) -> bool:
     """The collector, or a signal, may have interrupted a thread whose lock `finish` needs."""
     done = _thread.allocate_lock()
     done.acquire()
@@ -158,13 +165,13 @@ def _run_aside(finish: Callable[[], None], seconds: float = _GC_WAIT_SECONDS) ->
     try:
         _thread.start_new_thread(run, ())
     except RuntimeError:
-        return  # Python is exiting
-    done.acquire(timeout=seconds)
+        return False  # Python is exiting
+    return done.acquire(timeout=seconds)
 
 
 def _note_collection(phase: str, _info: dict[str, int]) -> None:
-    global _collecting
-    _collecting = phase == "start"
+    global _collecting, _held_up
+    _collecting, _held_up = phase == "start", False
 
 
 def end_all(recorder: Recorder) -> None:

@@ -27,6 +27,9 @@ class Patches:
             setattr(owner, name, wrapper)
             self._replaced.append((owner, name, original, wrapper))
 
+    def is_ours(self, method: Any) -> bool:
+        return any(method is wrapper for *_, wrapper in self._replaced)
+
     def remove(self) -> None:
         """A wrapper that someone else has wrapped in turn stays, and does nothing."""
         self.active = False

@@ -2,31 +2,61 @@
 
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from inspect import unwrap
-from typing import Any, Final
+from types import FrameType
+from typing import Any, Final, NamedTuple
 
 from opentelemetry import context
 
 _SUPPRESSION_KEYS: Final = (context._SUPPRESS_INSTRUMENTATION_KEY, "suppress_instrumentation")
 
 
-def bypassers(base: type) -> Iterator[Any]:
-    """Subclasses and clients whose `request` goes straight to the one that `base` has now.
+class Peer(NamedTuple):
+    """Another instrumentor. Most record only some of the ways to reach a model."""
 
-    An instrumentor that came before us leaves these, and they would never reach our wrapper.
-    """
-    original = unwrap(vars(base)["request"])
+    module: str
+    name: str
+    # The calls that it records come through a module whose name starts so; by default, its own.
+    through: str | None = None
+
+    def records_this_call(self) -> bool:
+        instance = getattr(getattr(sys.modules[self.module], self.name, None), "_instance", None)
+        if instance is None or not instance.is_instrumented_by_opentelemetry:
+            return False
+        through = self.module if self.through is None else self.through
+        frame: FrameType | None = sys._getframe(1)
+        while frame and not str(frame.f_globals.get("__name__")).startswith(through):
+            frame = frame.f_back
+        return frame is not None
+
+
+def descendants(base: type) -> Iterable[Any]:
+    """The subclasses and clients that another instrumentor may have given a `request`."""
     owners: list[Any] = base.__subclasses__()
     for owner in owners:
         owners += owner.__subclasses__()
     if "logfire" in sys.modules:  # it also wraps single clients, and keeps no list of them
         owners += [each for each in gc.get_objects() if issubclass(type(each), base)]
-    for owner in dict.fromkeys(owners):
-        method = unwrap(vars(owner)["request"]) if "request" in vars(owner) else None
-        if getattr(method, "__func__", method) is original:
-            yield owner
+    return dict.fromkeys(owners)
+
+
+def bypassers(base: type, owners: Iterable[Any], is_ours: Callable[[Any], bool]) -> Iterator[Any]:
+    """The owners whose `request` goes straight to the SDK's own, and so past our wrapper.
+
+    An instrumentor that came before us leaves these, both while it is on and once it is off.
+    """
+    original = unwrap(vars(base)["request"])
+    for owner in owners:
+        if "request" in vars(owner):
+            method = unwrap(vars(owner)["request"], stop=lambda m: is_ours(_function_of(m)))
+            if _function_of(method) is original:
+                yield owner
+
+
+def _function_of(method: Any) -> Any:
+    return getattr(method, "__func__", method)
 
 
 def is_suppressed() -> bool:

@@ -15,9 +15,11 @@ BATCH_URL: Final = re.compile(r"/messages/batches/[^/]+/results|/files/[^/]+/con
 _FIRST_LINE_PROBE: Final = 4096
 
 
-def _record(recorder: Recorder, api: Api, server: Server, reply: Reply, *, batch: bool) -> None:
+def _record(
+    recorder: Recorder, api: Api, server: Server, reply: Reply, *, batch: bool, alone: bool = True
+) -> None:
     """A call whose request this process did not see."""
-    call = recorder.start(api, server, reply.model, alone=True)
+    call = recorder.start(api, server, reply.model, alone)
     call.reply, call.batch, call.timed = reply, batch, False
     recorder.finish(call)
 
@@ -25,8 +27,9 @@ def _record(recorder: Recorder, api: Api, server: Server, reply: Reply, *, batch
 class Retrieval(Listener):
     """A look at a stored response. The first to find a background one finished counts it."""
 
-    def __init__(self, recorder: Recorder, server: Server) -> None:
+    def __init__(self, recorder: Recorder, server: Server, alone: bool) -> None:
         super().__init__(recorder)
+        self._alone = alone
         self._server = server
 
     def finish(self, error: BaseException | None) -> None:
@@ -37,7 +40,7 @@ class Retrieval(Listener):
             call.reply = reply
             self.recorder.finish(call)
         elif reply.background and reply.usage and self.recorder.background.first_sight(reply.id):
-            _record(self.recorder, "responses", self._server, reply, batch=False)
+            _record(self.recorder, "responses", self._server, reply, batch=False, alone=self._alone)
 
 
 class BatchResults(Listener):
@@ -58,11 +61,13 @@ class BatchResults(Listener):
         held = self._held
         if held is None:
             return
+        if not self._line:
+            probe = held[:_FIRST_LINE_PROBE] + chunk[:_FIRST_LINE_PROBE]
+            if len(probe) >= _FIRST_LINE_PROBE and b'"custom_id"' not in probe:
+                self._held = None
+                return
         held += chunk
-        probe = held[:_FIRST_LINE_PROBE] if not self._line else b""
-        if len(probe) == _FIRST_LINE_PROBE and b'"custom_id"' not in probe:
-            self._held = None
-        elif b"\n" in chunk:
+        if b"\n" in chunk:
             *lines, self._held = held.split(b"\n")
             self._read(lines)
         elif len(held) > MAX_EVENT_BYTES:

@@ -6,6 +6,7 @@ from typing import Any, Final, NamedTuple
 
 from opentelemetry import trace
 
+from otel_prefixcache.hooks.peers import Peer
 from otel_prefixcache.recorder import Server
 from otel_prefixcache.records import Api
 from otel_prefixcache.telemetry.metrics import is_placeholder
@@ -26,10 +27,12 @@ _CLIENT_PROVIDERS: Final = {
     "AzureOpenAI": "azure.ai.openai",
 }
 _INFERENCE_OPERATIONS: Final = ("chat", "text_completion", "generate_content")
+# A framework may send a request from a task of its own, where the stack does not show it.
+_ANYWHERE: Final = ""
 # They record from callbacks, so their span is not the current one when the call starts.
 _LANGCHAIN_PEERS: Final = (
-    ("opentelemetry.instrumentation.langchain", "LangchainInstrumentor"),
-    ("openinference.instrumentation.langchain", "LangChainInstrumentor"),
+    Peer("opentelemetry.instrumentation.langchain", "LangchainInstrumentor", _ANYWHERE),
+    Peer("openinference.instrumentation.langchain", "LangChainInstrumentor", _ANYWHERE),
 )
 
 
@@ -37,7 +40,7 @@ class Sdk(NamedTuple):
     package: str
     paths: dict[str, Api]
     workspace_header: bytes
-    peers: tuple[tuple[str, str], ...]  # the module and class of each known instrumentor
+    peers: tuple[Peer, ...]
     traces_itself: Callable[[Any], bool]
 
     def api_of(self, options: Any) -> Api | None:
@@ -61,11 +64,9 @@ class Sdk(NamedTuple):
         """Whether no one else will put this call's usage on a span."""
         if self.traces_itself(client) or getattr(client, "_is_instrumented_by_logfire", False):
             return False
-        for module, name in self.peers:
-            if module in sys.modules:
-                instance = getattr(getattr(sys.modules[module], name, None), "_instance", None)
-                if instance is not None and instance.is_instrumented_by_opentelemetry:
-                    return False
+        for peer in self.peers:
+            if peer.module in sys.modules and peer.records_this_call():
+                return False
         # A framework's own span for this very call.
         parent: Any = trace.get_current_span()
         described = getattr(parent, "attributes", None)
@@ -86,9 +87,9 @@ ANTHROPIC: Final = Sdk(
     {"/v1/messages": "messages"},
     b"anthropic-workspace-id",
     (
-        ("opentelemetry.instrumentation.genai.anthropic", "AnthropicInstrumentor"),
-        ("opentelemetry.instrumentation.anthropic", "AnthropicInstrumentor"),
-        ("openinference.instrumentation.anthropic", "AnthropicInstrumentor"),
+        Peer("opentelemetry.instrumentation.genai.anthropic", "AnthropicInstrumentor"),
+        Peer("opentelemetry.instrumentation.anthropic", "AnthropicInstrumentor"),
+        Peer("openinference.instrumentation.anthropic", "AnthropicInstrumentor"),
         *_LANGCHAIN_PEERS,
     ),
     _anthropic_traces,
@@ -98,12 +99,16 @@ OPENAI: Final = Sdk(
     {"/chat/completions": "chat", "/responses": "responses", "/responses/compact": "responses"},
     b"openai-organization",
     (
-        ("opentelemetry.instrumentation.genai.openai", "OpenAIInstrumentor"),
-        ("opentelemetry.instrumentation.openai_v2", "OpenAIInstrumentor"),
-        ("opentelemetry.instrumentation.openai", "OpenAIInstrumentor"),
-        ("openinference.instrumentation.openai", "OpenAIInstrumentor"),
-        ("openinference.instrumentation.openai_agents", "OpenAIAgentsInstrumentor"),
-        ("openinference.instrumentation.litellm", "LiteLLMInstrumentor"),
+        Peer("opentelemetry.instrumentation.genai.openai", "OpenAIInstrumentor"),
+        Peer("opentelemetry.instrumentation.openai_v2", "OpenAIInstrumentor"),
+        Peer("opentelemetry.instrumentation.openai", "OpenAIInstrumentor"),
+        Peer("openinference.instrumentation.openai", "OpenAIInstrumentor", "openai._base_client"),
+        Peer(
+            "openinference.instrumentation.openai_agents",
+            "OpenAIAgentsInstrumentor",
+            _ANYWHERE,
+        ),
+        Peer("openinference.instrumentation.litellm", "LiteLLMInstrumentor", _ANYWHERE),
         *_LANGCHAIN_PEERS,
     ),
     lambda _client: False,

@@ -82,8 +82,8 @@ class _Socket:
             self._end_first(next(iter(self._lanes)), error)
 
     def _open(self, event: _Event) -> OpenCall:
-        # No other instrumentor is known to record these calls.
-        call = self._recorder.start("responses", self._server, text_of(event.model), alone=True)
+        alone = OPENAI.is_alone(None)  # a framework may record these calls, but no client does
+        call = self._recorder.start("responses", self._server, text_of(event.model), alone)
         call.streamed, call.route = True, Route(endpoint=self._endpoint)
         open_call = OpenCall(self._recorder, call)
         open_call.reader = StreamReader(DIALECTS["responses"], self._recorder.clock)

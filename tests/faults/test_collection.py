@@ -1,0 +1,33 @@
+"""The garbage collector may run while its thread holds a lock that ending a span needs."""
+
+import gc
+import time
+
+import httpx2
+import openai
+
+from otel_prefixcache import PrefixCacheInstrumentor
+from otel_prefixcache.hooks import lifetime
+from tests.surfaces.replies import LOOPBACK, response, response_events, sse
+
+
+def test_a_collection_waits_once_however_many_streams_it_ends(telemetry, monkeypatch):
+    waits, run_aside = [], lifetime._run_aside
+
+    def noting(finish, seconds):
+        waits.append(seconds)
+        return run_aside(finish, seconds)
+
+    monkeypatch.setattr(lifetime, "_run_aside", noting)
+    transport = httpx2.MockTransport(lambda _: sse(response_events(response())))
+    http = httpx2.Client(transport=transport)
+    client = openai.OpenAI(api_key="dummy", base_url=LOOPBACK, http_client=http)
+    cycle = [client.responses.create(model="gpt-4o", input="Hi", stream=True) for _ in range(8)]
+    cycle.append(cycle)
+    with PrefixCacheInstrumentor._recorder._lock:
+        del cycle
+        gc.collect()
+    deadline = time.monotonic() + 10
+    while len(telemetry.spans) < 8 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert (len(telemetry.spans), len(waits), sum(map(bool, waits))) == (8, 8, 1)
