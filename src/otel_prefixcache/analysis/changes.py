@@ -38,6 +38,7 @@ _TIMESTAMP: Final = re.compile(
     re.IGNORECASE,
 )
 _ID_CHARACTERS: Final = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+_HEXADECIMAL: Final = frozenset("0123456789abcdef-")
 _ID_LABEL: Final = re.compile(r"(?:(?:\b|_)(?i:id|uuid|nonce)|[a-z]I[Dd])\W{1,5}$")
 _NUMBER: Final = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _CUT_NOTICE: Final = re.compile(r"truncat|omitted|elided|snip|\.\.\.|…", re.IGNORECASE)
@@ -233,4 +234,5 @@ def _is_identifier(text: str, at: int) -> bool:
     digits = sum(character.isdigit() for character in word)
     if word and _ID_LABEL.search(lead):
         return True
-    return len(word) >= 8 and (digits >= 2 or all(c in "0123456789abcdef-" for c in word))
+    hexadecimal = set(word) <= _HEXADECIMAL and len(set(word)) > 2  # not a run of one letter
+    return len(word) >= 8 and (digits >= 2 or hexadecimal)

@@ -19,7 +19,7 @@ from otel_prefixcache.records import Layer, Miss, Usage
 
 FLOOR_TOKENS: Final = 256
 FLOOR_SHARE: Final = 0.05
-_ESTIMATE_ERROR: Final = 0.5  # how far tokens told from bytes can be off
+ESTIMATE_ERROR: Final = 0.5  # how far tokens told from bytes can be off
 
 
 class Sent(Struct, frozen=True, gc=False):
@@ -35,6 +35,10 @@ class Tokens(Struct, frozen=True, gc=False):
     count: int
     error: int = 0  # how far `count` may be off, where part of it was estimated
 
+    def at_most(self, limit: int) -> "Tokens":
+        surplus = self.count - limit  # as much of the error cannot matter
+        return Tokens(limit, max(0, self.error - surplus)) if surplus > 0 else self
+
 
 def tokens_before(sent: Sent, index: int, later: Sent) -> Tokens:
     """The tokens in a call's first `index` blocks, as reported or else told from bytes."""
@@ -43,13 +47,13 @@ def tokens_before(sent: Sent, index: int, later: Sent) -> Tokens:
         if later.usage is None or prompt.server_side or later.prompt.server_side:
             return Tokens(0)
         estimate = later.usage.input * prompt.size_of(0, index) // max(1, later.prompt.size)
-        return Tokens(estimate, int(estimate * _ESTIMATE_ERROR))
+        return Tokens(estimate, int(estimate * ESTIMATE_ERROR))
     if index >= prompt.end:
         return Tokens(usage.input)
     if index == prompt.marked_end and prompt.api == "messages" and usage.cache_creation is not None:
         return Tokens((usage.cache_read or 0) + usage.cache_creation)
     rest = usage.input * prompt.size_of(index, prompt.end) // max(1, prompt.size)
-    return Tokens(usage.input - rest, int(min(rest, usage.input - rest) * _ESTIMATE_ERROR))
+    return Tokens(usage.input - rest, int(min(rest, usage.input - rest) * ESTIMATE_ERROR))
 
 
 def tolerance(expected: Tokens, rules: Rules) -> int:
@@ -127,13 +131,13 @@ def marker_fault(
     if written >= stable:
         return None
     uncovered = expected.count - tokens_before(earlier, written, later).count
-    if old_end > stable and uncovered > FLOOR_TOKENS // 2:
+    if uncovered <= FLOOR_TOKENS // 2:
+        return None
+    if old_end > stable:
         path = old.path(old_end - 1) or new.path(min(old_end, new.end) - 1)
         return Miss("breakpoint_on_volatile", "tail", None, path)
-    if uncovered > FLOOR_TOKENS // 2:
-        layer: Layer = "history" if old.has_history else layer_of(new, written)
-        return Miss("history_not_cached", layer, None, new.path(min(written, new.end - 1)))
-    return None
+    layer: Layer = "history" if old.has_history else layer_of(new, written)
+    return Miss("history_not_cached", layer, None, new.path(min(written, new.end - 1)))
 
 
 def timing_fault(earlier: Sent, later: Sent, stable: int, rules: Rules) -> Miss | None:

@@ -5,8 +5,9 @@ A one-shot call and the first turn of a session look alike, so this errs towards
 
 from typing import Final
 
-from otel_prefixcache.analysis.changes import MECHANICAL, as_text
-from otel_prefixcache.analysis.comparison import Comparison, compare_prompts, describe
+from otel_prefixcache.analysis.blocks import slight_edit
+from otel_prefixcache.analysis.changes import MECHANICAL
+from otel_prefixcache.analysis.comparison import Comparison, compare_prompts
 from otel_prefixcache.analysis.expectation import (
     Sent,
     breakpoints_end,
@@ -18,41 +19,11 @@ from otel_prefixcache.analysis.expectation import (
 from otel_prefixcache.analysis.judge import Baseline
 from otel_prefixcache.analysis.rules import Rules
 from otel_prefixcache.prompt import Prompt
-from otel_prefixcache.records import Change
 
 # Heads that differ by a few words are different agents, until each call brings yet another.
 PER_REQUEST_VARIANTS: Final = 6
-_FEW_WORDS: Final = 0.1
-_MOST_BLOCKS: Final = 8
 SECOND_TURN_DUE: Final = 300.0  # seconds; by then some agent would have made its next call
 _LULL: Final = 7200.0  # seconds; a longer gap is idleness, not a lifetime that is too short
-
-
-def head_edits(earlier: Prompt, later: Prompt) -> list[Change] | None:
-    """How two heads with the same blocks differ. None if they are not alike."""
-    tools = earlier.envelope.tool_count
-    if (tools, earlier.opening) != (later.envelope.tool_count, later.opening):
-        return None
-    old, new = (prompt.column("digest", 0, prompt.opening) for prompt in (earlier, later))
-    moved = set(old) & set(new)
-    gone, come = ([i for i, d in enumerate(side) if d not in moved] for side in (old, new))
-    if len(gone) != len(come) or len(gone) > _MOST_BLOCKS:
-        return None
-    edits = [slight_edit(earlier, at, later, there) for at, there in zip(gone, come, strict=True)]
-    return None if None in edits else [edit for edit in edits if edit]
-
-
-def slight_edit(earlier: Prompt, at: int, later: Prompt, there: int) -> Change | None:
-    """The kind of change between two blocks that are nearly the same."""
-    edit = describe(earlier, at, later, there)
-    if edit.changed_share <= _FEW_WORDS:
-        return edit.change
-    if edit.change in ("timestamp", "identifier") and earlier.source and later.source:
-        # A timestamp at the top of two otherwise different prompts does not make them one.
-        blocks = earlier.source.block(at), later.source.block(there)
-        old, new = (set(as_text(block.value).split()) for block in blocks)
-        return edit.change if len(old - new) <= 4 + _FEW_WORDS * len(old) else None
-    return edit.change if edit.change in MECHANICAL else None
 
 
 def same_examples(earlier: Prompt, later: Prompt) -> bool:

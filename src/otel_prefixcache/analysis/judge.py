@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from otel_prefixcache.analysis.comparison import Comparison
 from otel_prefixcache.analysis.expectation import (
+    ESTIMATE_ERROR,
     FLOOR_TOKENS,
     Sent,
     Tokens,
@@ -17,6 +18,7 @@ from otel_prefixcache.analysis.expectation import (
     writes_at_markers,
     written_end,
 )
+from otel_prefixcache.analysis.options import hinted_change
 from otel_prefixcache.analysis.rules import UNKNOWN, Rules
 from otel_prefixcache.records import Miss, Outcome, Reply, Usage
 
@@ -39,6 +41,11 @@ class Judgement(NamedTuple):
 
 
 _HIT = Judgement("hit")
+_SERVER_EDITS: dict[str | None, Miss] = {
+    "cleared": Miss("history_rewritten", "history", "removed", "context_management"),
+    "compaction": Miss("compaction", "history", "removed"),
+}
+_HIGHEST_MINIMUM = 4096  # tokens, of any model that needs markers
 _WIDEST_BLOCK = 2048  # some servers cache only whole blocks, of up to about this many tokens
 
 
@@ -52,7 +59,20 @@ def next_turn(earlier: Sent, later: Sent, comparison: Comparison, rules: Rules) 
             stable = written
         elif not prompt.has_history and later.prompt.marked_end > later.prompt.first_reply:
             stable = min(stable, prompt.tail) if prompt.marked_end < prompt.end else stable
-    return Baseline(earlier, comparison, stable, tokens_before(earlier, stable, later))
+    reusable = tokens_before(earlier, stable, later)
+    if reusable.error and (comparison.shared < stable or not comparison.same_head):
+        reusable = _narrowed(reusable, comparison, stable, rules)
+    return Baseline(earlier, comparison, stable, reusable)
+
+
+def _narrowed(reusable: Tokens, comparison: Comparison, stable: int, rules: Rules) -> Tokens:
+    """Doubt about the size of a large tail must not excuse a loss that the diff shows."""
+    prompt = comparison.earlier
+    broken = comparison.shared if comparison.same_head else prompt.opening
+    lost = reusable.count * prompt.size_of(broken, stable) // max(1, prompt.size_of(0, stable))
+    error = int(lost * ESTIMATE_ERROR)
+    certain = lost - error > tolerance(Tokens(reusable.count), rules)
+    return Tokens(reusable.count, min(error, reusable.error)) if certain else reusable
 
 
 def judge(baseline: Baseline | None, later: Sent, reply: Reply, rules: Rules) -> Judgement:
@@ -62,25 +82,24 @@ def judge(baseline: Baseline | None, later: Sent, reply: Reply, rules: Rules) ->
         return Judgement("unreported", baseline.comparison.explain() if baseline else None)
     read = usage.cache_read
     if baseline:
-        reusable = baseline.reusable
-        surplus = max(0, reusable.count - usage.input)  # as much of the error cannot matter
-        expected = Tokens(reusable.count - surplus, max(0, reusable.error - surplus))
+        expected = baseline.reusable.at_most(usage.input)
         cacheable = read or expected.count - expected.error >= (rules.minimum or 0)
-        if cacheable and expected.count - read > tolerance(expected, rules):
-            if read or not _too_short_by_evidence(baseline, later, usage, rules):
-                earlier, miss = baseline.earlier, _explain(baseline, later, reply, expected, rules)
-                rounded = rules is UNKNOWN and expected.count - read < min(read, _WIDEST_BLOCK)
-                if rounded and miss.cause == "provider_miss":
-                    return _HIT
-                return Judgement(
-                    "miss",
-                    miss,
-                    expected.count - read,
-                    later.started - earlier.started,
-                    lifetime(earlier.prompt, baseline.stable, rules),
-                )
-        elif read and 2 * read >= expected.count > 0:
-            return _HIT
+        if not cacheable or expected.count - read <= tolerance(expected, rules):
+            if read and 2 * read >= expected.count > 0:
+                return _HIT
+        elif read or not _too_short_by_evidence(baseline, usage, rules):
+            miss = _explain(baseline, later, reply, expected, rules)
+            missed, earlier = expected.count - read, baseline.earlier
+            maybe_rounded = rules is UNKNOWN and missed < min(read, _WIDEST_BLOCK)
+            if maybe_rounded and miss.cause == "provider_miss":
+                return _HIT
+            lasts = lifetime(earlier.prompt, baseline.stable, rules)
+            return Judgement("miss", miss, missed, later.started - earlier.started, lasts)
+    return _without_baseline(later, usage, read, rules)
+
+
+def _without_baseline(later: Sent, usage: Usage, read: int, rules: Rules) -> Judgement:
+    """A call that had nothing worth reading from the earlier one, if there was one."""
     if read and read >= min(FLOOR_TOKENS, usage.input // 2):
         return _HIT
     too_short = usage.input < (rules.minimum or 0) or _declined(later, usage, rules)
@@ -93,30 +112,24 @@ def _declined(sent: Sent, usage: Usage | None, rules: Rules) -> bool:
     return nothing and rules.markers == "required" and sent.prompt.marked_end > 0
 
 
-def _too_short_by_evidence(baseline: Baseline, later: Sent, usage: Usage, rules: Rules) -> bool:
+def _too_short_by_evidence(baseline: Baseline, usage: Usage, rules: Rules) -> bool:
     """For a model whose minimum is unknown, or higher than the rules say."""
     earlier = baseline.earlier
     if earlier.prompt.marked_end >= baseline.stable:
         return _declined(earlier, earlier.usage, rules)
-    return rules.minimum is None and rules.markers == "required" and usage.input < 4096
+    return rules.minimum is None and rules.markers == "required" and usage.input < _HIGHEST_MINIMUM
 
 
 def _explain(baseline: Baseline, later: Sent, reply: Reply, expected: Tokens, rules: Rules) -> Miss:
     earlier, comparison, stable, _ = baseline
-    cleared = reply.server_edit == "cleared"
     appended = 0 if later.prompt.server_side else comparison.shared + comparison.shift
     return (
         comparison.explain()
         or server_compaction(later.prompt, appended)
-        or (
-            Miss("history_rewritten", "history", "removed", "context_management")
-            if cleared
-            else None
-        )
-        or (Miss("compaction", "history", "removed") if reply.server_edit else None)
+        or _SERVER_EDITS.get(reply.server_edit)
         or stripped_thinking(later.prompt, appended, rules)
         or marker_fault(earlier, later, stable, expected, rules)
         or timing_fault(earlier, later, stable, rules)
-        or comparison.hint()
+        or hinted_change(comparison.earlier, comparison.later)
         or Miss("provider_miss")
     )

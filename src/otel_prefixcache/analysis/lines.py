@@ -69,6 +69,13 @@ class Line:
         if len(self.past) > 4 * _PAST_TURNS:
             del self.past[: 2 * _PAST_TURNS]
 
+    def last_remembered(self) -> tuple[int, Tokens, float] | None:
+        """The blocks, tokens and start of the latest earlier turn."""
+        if not self.past:
+            return None
+        blocks, tokens, error, started = self.past[-4:]
+        return int(blocks), Tokens(int(tokens), int(error)), started
+
     def forget_requests(self) -> None:
         """Let the request bytes go, and keep their hashes."""
         self.latest = replace(self.latest, prompt=replace(self.latest.prompt, source=None))
@@ -83,10 +90,6 @@ class Line:
         """After a miss, a rewind cannot expect more of the earlier turns than the miss read."""
         while self.past and self.past[-3] > cache_read:
             del self.past[-4:]
-
-
-def _unless_server_side(sent: Sent) -> Prompt | None:
-    return None if sent.prompt.server_side else sent.prompt
 
 
 def _weight(prompt: Prompt) -> int:
@@ -113,12 +116,17 @@ class Lines:
             return list(islice(reversed(found), most))
         return [found] if found else []
 
+    def newest(self, key: int) -> Line | None:
+        found = self._index.get(key)
+        return next(reversed(found)) if isinstance(found, dict) else found
+
     def store(self, line: Line, sent: Sent, keys: set[int], refreshed: Iterable[int]) -> None:
         """Make `sent` the line's latest call. Under `refreshed` keys it becomes the newest line."""
         prompt, index = sent.prompt, self._index
-        line.whole = (
-            (line.whole or _unless_server_side(line.latest)) if prompt.server_side else None
-        )
+        if not prompt.server_side:
+            line.whole = None
+        elif not line.latest.prompt.server_side:
+            line.whole = line.latest.prompt
         line.latest = sent
         kept = line.keys & keys
         kept.difference_update([key for key in refreshed if index.get(key) is not line])

@@ -6,13 +6,24 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from otel_prefixcache.analysis import first_calls
+from otel_prefixcache.analysis.blocks import length, much_shorter, reply_start
 from otel_prefixcache.analysis.changes import MECHANICAL
-from otel_prefixcache.analysis.comparison import Comparison, compare_prompts, much_shorter
+from otel_prefixcache.analysis.comparison import Comparison, compare_prompts
 from otel_prefixcache.analysis.expectation import Sent, Tokens
+from otel_prefixcache.analysis.heads import head_edits
 from otel_prefixcache.analysis.judge import Baseline, judge, next_turn
+from otel_prefixcache.analysis.keys import (
+    head_key,
+    history_keys,
+    name_key,
+    prefix_key,
+    reply_leads,
+    scope_of,
+    shape_keys,
+)
 from otel_prefixcache.analysis.lines import Line, Lines, Session
 from otel_prefixcache.analysis.rules import RuleBook, Rules
-from otel_prefixcache.analysis.sessions import Finder, head_key, name_key, reply_leads, shape_keys
+from otel_prefixcache.analysis.sessions import Finder
 from otel_prefixcache.prompt import ASSISTANT, Prompt
 from otel_prefixcache.records import Reply, Verdict
 
@@ -31,6 +42,13 @@ class Tracker:
         self._rules = RuleBook(rules).rules
         self._on_unhealthy = on_unhealthy
 
+    def lacks_previous_turn(self, prompt: Prompt, name: str | None) -> bool:
+        """Whether a history's last reply answers no line's latest call."""
+        if not prompt.has_history:
+            return False
+        key = prefix_key(prompt, reply_start(prompt, prompt.open_end), scope_of(name))
+        return self._lines.newest(key) is None
+
     def judge(
         self,
         prompt: Prompt,
@@ -44,8 +62,8 @@ class Tracker:
         usage = reply.first_pass or (None if reply.summed else reply.usage)
         sent = Sent(prompt, usage, started, answered)
         rules = self._rules(prompt.model, reply.model)
-        head = head_key(prompt)
-        found = self._finder.find(prompt, name)
+        scope = scope_of(name)
+        found = self._finder.find(prompt, name, scope)
         placed = self._follow(found, sent, rules) if found else None
         line, baseline = placed or self._begin(sent, name, rules)
 
@@ -61,15 +79,7 @@ class Tracker:
             if lost:
                 line.forget_unread(usage.cache_read)
 
-        line.leads = reply_leads(reply)
-        shared_keys = [head, name_key(name), name_key(name, head)] if name else [head]
-        if not placed:
-            if reply.call_id and prompt.envelope.tool_count and not first_calls.forces_tool(prompt):
-                line.one_shot = False  # an agent has begun its loop
-            shared_keys += (head_key(prompt, 1), *shape_keys(prompt))
-        keys = self._finder.keys(line, prompt, reply)
-        keys.update(shared_keys)
-        self._lines.store(line, sent, keys, shared_keys)
+        self._file(line, sent, reply, scope, first=not placed)
 
         pattern = session.curve.pattern
         verdict = Verdict(session.id, line.turn, outcome, pattern, miss, missed, gap, lifetime)
@@ -79,6 +89,21 @@ class Tracker:
             self._on_unhealthy(verdict)
         return verdict
 
+    def _file(self, line: Line, sent: Sent, reply: Reply, scope: int, *, first: bool) -> None:
+        """Make this the line's latest call, and index it for the calls to come."""
+        prompt, name, head = sent.prompt, line.name, head_key(sent.prompt)
+        line.leads = reply_leads(reply)
+        shared_keys = [head, name_key(name), name_key(name, head)] if name else [head]
+        if first:
+            if reply.call_id and prompt.envelope.tool_count and not first_calls.forces_tool(prompt):
+                line.one_shot = False  # an agent has begun its loop
+            shared_keys += (head_key(prompt, 1), *shape_keys(prompt))
+        if prompt.has_history and not prompt.server_side:
+            self._finder.note_reply(reply)
+        keys = history_keys(prompt, reply, line.leads, scope)
+        keys.update(shared_keys)
+        self._lines.store(line, sent, keys, shared_keys)
+
     def _follow(self, line: Line, sent: Sent, rules: Rules) -> tuple[Line, Baseline] | None:
         """Continue a line, or branch off it. None if the call only shares its examples."""
         replayed = line.whole is not None and not sent.prompt.server_side
@@ -87,7 +112,7 @@ class Tracker:
         comparison = compare_prompts(earlier.prompt, sent.prompt)
         if _branches(comparison, line):
             return self._branch(line, earlier, sent, comparison, rules)
-        if line.name and not sent.prompt.has_history and not sent.prompt.server_side:
+        if line.name and not sent.prompt.has_history and comparison.shared < earlier.prompt.end:
             # A compaction, unless it proves to be a sub-agent with the same head: keep both lines.
             line = Line(line.session, line.name, sent)
             line.one_shot = False
@@ -118,52 +143,58 @@ class Tracker:
         branch.forget_after(comparison.shared - old.opening)
         if comparison.shared == old.end:
             return branch, next_turn(earlier, sent, comparison, rules)
-        blocks, tokens, error, started = branch.past[-4:] or (0, 0, 0, earlier.started)
-        stable = old.opening + int(blocks)
+        blocks, reusable, started = branch.last_remembered() or (0, Tokens(0), earlier.started)
+        stable = old.opening + blocks
         # That turn's breakpoints are gone with its request, so they are taken to have been sound.
         marks = bytes(stable - 1) + bytes([max(old.marks)]) if stable else b""
         then = replace(old, marks=marks, marked_end=stable if old.marked_end else 0)
         comparison = replace(comparison, shared=stable, stable=stable)
-        reusable = Tokens(int(tokens), int(error))
         return branch, Baseline(
             Sent(then, earlier.usage, started, started), comparison, stable, reusable
         )
 
     def _begin(self, sent: Sent, name: str | None, rules: Rules) -> tuple[Line, Baseline | None]:
-        prompt = sent.prompt
-        find = self._lines.find
-        namesakes = find(name_key(name), 1) if name else ()
-        line = Line(Session(name, namesakes[0].session if namesakes else None), name, sent)
+        """Start a line. Its first call is judged against a recent one with much the same head."""
+        prompt, newest = sent.prompt, self._lines.newest
+        namesake = newest(name_key(name)) if name else None
+        line = Line(Session(name, namesake.session if namesake else None), name, sent)
         if prompt.server_side:
             return line, None
-        for like in find(head_key(prompt, 1), 1) or find(head_key(prompt), 1):
-            line.one_shot = all(other.one_shot for other in (like, *find(head_key(prompt), 1)))
+        with_head = newest(head_key(prompt))
+        like = newest(head_key(prompt, 1)) or with_head
+        if like is None:
+            return line, self._against_similar_head(line, rules)
+        line.one_shot = like.one_shot and (with_head or like).one_shot
+        return line, _against_same_head(line, like, rules)
+
+    def _against_similar_head(self, line: Line, rules: Rules) -> Baseline | None:
+        sent = line.latest
+        similar = (like for key in shape_keys(sent.prompt) for like in self._lines.find(key, 2))
+        for like in dict.fromkeys(similar):
             earlier = like.latest
-            one_shot = line.one_shot and earlier.prompt.has_history == prompt.has_history
-            if sent.started - earlier.started < first_calls.SECOND_TURN_DUE:
-                line.since = like.since
-            baseline = first_calls.first_call(
-                earlier, sent, rules, one_shot=one_shot, since=line.since
-            )
-            # Other settings or another scope make it a different agent that shares a head.
-            miss = baseline.comparison.explain()
-            other_agent = miss and miss.layer == "settings"
-            recent = first_calls.is_recent(earlier, sent, rules, one_shot=one_shot)
-            return line, baseline if recent and not other_agent else None
-        for like in dict.fromkeys(like for key in shape_keys(prompt) for like in find(key, 2)):
-            earlier = like.latest
-            if not first_calls.same_examples(earlier.prompt, prompt):
+            if not first_calls.same_examples(earlier.prompt, sent.prompt):
                 continue
-            edits = first_calls.head_edits(earlier.prompt, prompt)
-            if edits is not None:
-                mechanical = MECHANICAL.issuperset(edits)
-                line.variants = like.variants + 1
-                if mechanical or line.variants >= first_calls.PER_REQUEST_VARIANTS:
-                    return line, first_calls.first_call(
-                        earlier, sent, rules, one_shot=True, since=line.since
-                    )
-                break
-        return line, None
+            edits = head_edits(earlier.prompt, sent.prompt)
+            if edits is None:
+                continue
+            line.variants = like.variants + 1
+            if MECHANICAL.issuperset(edits) or line.variants >= first_calls.PER_REQUEST_VARIANTS:
+                return first_calls.first_call(earlier, sent, rules, one_shot=True, since=line.since)
+            break
+        return None
+
+
+def _against_same_head(line: Line, like: Line, rules: Rules) -> Baseline | None:
+    earlier, sent = like.latest, line.latest
+    one_shot = line.one_shot and earlier.prompt.has_history == sent.prompt.has_history
+    if sent.started - earlier.started < first_calls.SECOND_TURN_DUE:
+        line.since = like.since
+    if not first_calls.is_recent(earlier, sent, rules, one_shot=one_shot):
+        return None
+    baseline = first_calls.first_call(earlier, sent, rules, one_shot=one_shot, since=line.since)
+    # Other settings or another scope make it a different agent that shares a head.
+    miss = baseline.comparison.explain()
+    return None if miss and miss.layer == "settings" else baseline
 
 
 def _branches(comparison: Comparison, line: Line) -> bool:
@@ -173,7 +204,10 @@ def _branches(comparison: Comparison, line: Line) -> bool:
     if new.server_side:
         return False
     if comparison.shared >= old.open_end:
-        return new.open_end <= there and (old.has_history or not much_shorter(old, new))
+        if new.open_end > there:
+            return False  # a new reply has followed
+        appended = comparison.shared == old.end and length(new) > length(old)
+        return old.has_history or not (appended or much_shorter(old, new))
     if comparison.shared <= old.first_reply:
         return there == new.end
     replies = [i for i in range(there, new.open_end) if new.roles[i] == ASSISTANT]

@@ -13,7 +13,6 @@ from otel_prefixcache.analysis.tracker import Tracker
 from otel_prefixcache.blame.origin import Origin
 from otel_prefixcache.blame.search import Blamer
 from otel_prefixcache.observers import Observation, Stack
-from otel_prefixcache.prompt import Prompt
 from otel_prefixcache.records import Api, Miss, Task
 from otel_prefixcache.report import requests as rendered
 from otel_prefixcache.report import text
@@ -102,10 +101,7 @@ class PrefixGuard:
             reply = replace(seen.turn.reply, usage=None, first_pass=None)
             verdict = tracker.judge(prompt, reply, name=seen.turn.conversation_id)
             continued |= verdict.turn > 1
-            miss = verdict.miss
-            if verdict.turn == 1 and not miss and (earlier := _predecessor(calls[:number])):
-                miss, continued = first_break(earlier, prompt), True
-            if miss:
+            if miss := verdict.miss:
                 breaks.append(_Break(f"Call {number} breaks the prefix", miss, seen.stack))
         if not (continued or breaks):
             # No two calls look like one session, which must not pass for a stable one.
@@ -115,24 +111,6 @@ class PrefixGuard:
                 if (miss := first_break(earlier, later))
             ]
         _fail_on(breaks, allow)
-
-
-def _predecessor(calls: list[tuple[Observation, Prompt]]) -> Prompt | None:
-    """The call that the last one goes on from, where the tracker found none.
-
-    Production traffic needs more evidence than one repeated message. A test's short prompts and
-    canned replies have none to give, and every session in a test starts inside it.
-    """
-    seen, prompt = calls[-1]
-    history = prompt.digests_of(prompt.opening, prompt.open_end)
-    for other, earlier in reversed(calls[:-1]) if history else ():
-        opening, asked = earlier.opening, earlier.open_end
-        if other.turn.conversation_id != seen.turn.conversation_id or asked == earlier.end:
-            continue
-        # Its last question, with the reply before it if there was one, has since been answered.
-        if earlier.digests_of(max(opening, asked - 1), asked + 1) in history:
-            return earlier
-    return None
 
 
 def _fail_on(breaks: list[_Break], allow: Collection[str]) -> None:

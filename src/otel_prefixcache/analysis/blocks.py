@@ -1,0 +1,93 @@
+"""Landmarks in one prompt, and how a block of one prompt differs from a block of another."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from otel_prefixcache.analysis.changes import MECHANICAL, Difference, as_text, compare, presence
+from otel_prefixcache.prompt import ASSISTANT, Prompt
+from otel_prefixcache.records import Change, Layer, Miss
+
+_FEW_WORDS: Final = 0.1  # of a block
+_STAMP_CHARACTERS: Final = 100  # what a few times and ids take up, however short their block
+_ASSISTANTS: Final = bytes([ASSISTANT])
+
+
+def reply_start(prompt: Prompt, stop: int) -> int:
+    """Where the run of assistant blocks that ends at `stop` begins."""
+    return len(prompt.roles[:stop].rstrip(_ASSISTANTS))
+
+
+def replies(prompt: Prompt) -> Iterator[tuple[int, int]]:
+    """Where each run of assistant blocks starts and stops, latest first."""
+    stop = prompt.open_end
+    while stop > prompt.opening:
+        start = reply_start(prompt, stop)
+        yield start, stop
+        stop = prompt.roles.rfind(ASSISTANT, 0, start) + 1
+
+
+def question(prompt: Prompt) -> int:
+    """The block after the last reply, or a first turn's last block that is likely to be resent."""
+    if prompt.has_history:
+        return prompt.open_end
+    last = min(prompt.tail, prompt.end - 1) - (prompt.marked_end == prompt.tail)
+    return max(prompt.opening, last)
+
+
+def length(prompt: Prompt) -> int:
+    """The conversation's, in blocks."""
+    return prompt.end - prompt.opening
+
+
+def much_shorter(earlier: Prompt, later: Prompt) -> bool:
+    """Whether the conversation lost over half of its blocks, or some and over half of its size."""
+    if length(earlier) >= 2 * length(later) + 2:
+        return True
+    if not earlier.has_history or length(earlier) < length(later) + 2:
+        return False
+    # Up to the last reply only, since a volatile tail can be of any size.
+    history = earlier.size_of(earlier.opening, earlier.open_end)
+    return history > 2 * later.size_of(later.opening, later.end)
+
+
+def same_head(earlier: Prompt, later: Prompt) -> bool:
+    return earlier.digests_of(0, earlier.opening) == later.digests_of(0, later.opening)
+
+
+def describe(
+    earlier: Prompt, at: int, later: Prompt, there: int, change: Change | None = None
+) -> Difference:
+    """The difference between two blocks. Without the earlier bytes, only its block is known."""
+    old = earlier.source.block(at) if earlier.source and at < earlier.end else None
+    new = later.source.block(there) if later.source and there < later.end else None
+    if change == "removed" and old:
+        return presence(old.path, old.value, None)
+    if new is None:
+        return Difference(later.path(later.end - 1) or "", None, change or "removed", None)
+    if change == "added":
+        return presence(new.path, None, new.value)
+    if old is None:
+        return Difference(new.path, None, change or "edited", None)
+    difference = compare(old.value, new)
+    return Difference(new.path, None, change, difference.excerpt) if change else difference
+
+
+def slight_edit(earlier: Prompt, at: int, later: Prompt, there: int) -> Change | None:
+    """The kind of change between two blocks that are nearly the same."""
+    edit = describe(earlier, at, later, there)
+    if edit.changed_share <= _FEW_WORDS:
+        return edit.change
+    if edit.change in ("timestamp", "identifier") and earlier.source and later.source:
+        # A timestamp at the top of two otherwise different prompts does not make them one.
+        old = as_text(earlier.source.block(at).value)
+        kept = set(as_text(later.source.block(there).value).split())
+        gone = sum(len(word) for word in old.split() if word not in kept)
+        return edit.change if gone <= _STAMP_CHARACTERS + _FEW_WORDS * len(old) else None
+    return edit.change if edit.change in MECHANICAL else None
+
+
+def as_miss(cause: str, layer: Layer, difference: Difference) -> Miss:
+    path, offset, change, excerpt, _ = difference
+    # With the earlier bytes gone, the kind of edit is unknown.
+    known = excerpt is not None or change != "edited"
+    return Miss(cause, layer, change if known else None, path or None, offset, excerpt)
