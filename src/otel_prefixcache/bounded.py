@@ -1,12 +1,13 @@
 """A map with a memory budget."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
 
-_ENTRY_BYTES = 220  # the key, the links and the size that each entry costs besides its value
+_ENTRY_BYTES = 260  # the key, the links and the size that each entry costs besides its value
 
 
 class BoundedMap(Generic[K, V]):
@@ -15,29 +16,22 @@ class BoundedMap(Generic[K, V]):
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.size = 0
-        self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
-
-    def get(self, key: K) -> V | None:
-        entry = self._entries.get(key)
-        return entry[0] if entry else None
+        self._values: dict[K, V] = {}
+        self._sizes: OrderedDict[K, int] = OrderedDict()
+        self.get: Callable[[K], V | None] = self._values.get
 
     def pop(self, key: K) -> V | None:
-        entry = self._entries.pop(key, None)
-        if entry is None:
-            return None
-        self.size -= entry[1]
-        return entry[0]
+        self.size -= self._sizes.pop(key, 0)
+        return self._values.pop(key, None)
 
     def put(self, key: K, value: V, size: int) -> list[V]:
         """Store a value, and return those forgotten to make room (itself, if it cannot fit)."""
         size += _ENTRY_BYTES
-        replaced = self._entries.pop(key, None)
-        if replaced:
-            self.size -= replaced[1]
         if size > self.limit:
+            self.pop(key)
             return [value, *self.shrink(self.limit)]
-        self._entries[key] = (value, size)
-        self.size += size
+        self.size += size - self._sizes.pop(key, 0)
+        self._values[key], self._sizes[key] = value, size
         return self.shrink(self.limit) if self.size > self.limit else []
 
     def shrink(self, limit: int) -> list[V]:
@@ -45,7 +39,7 @@ class BoundedMap(Generic[K, V]):
         self.limit = limit
         forgotten = []
         while self.size > limit:
-            value, size = self._entries.popitem(last=False)[1]
+            key, size = self._sizes.popitem(last=False)
             self.size -= size
-            forgotten.append(value)
+            forgotten.append(self._values.pop(key))
         return forgotten

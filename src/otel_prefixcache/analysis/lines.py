@@ -120,6 +120,10 @@ class Lines:
         found = self._index.get(key)
         return next(reversed(found)) if isinstance(found, dict) else found
 
+    def find_each(self, keys: Iterable[int]) -> list[list[Line]]:
+        """The same for each of many keys, leaving out those that have no line."""
+        return [self.find(key) for key in filter(self._index.__contains__, keys)]
+
     def store(self, line: Line, sent: Sent, keys: set[int], refreshed: Iterable[int]) -> None:
         """Make `sent` the line's latest call. Under `refreshed` keys it becomes the newest line."""
         prompt, index = sent.prompt, self._index

@@ -79,7 +79,7 @@ class Finder:
         """Any other line that this call continues, rewinds or rewrites."""
         stops = [prompt.end, *chain(*islice(replies(prompt), _SKIPPED_TURNS))]
         keys = [*(prefix_key(prompt, stop, scope) for stop in stops), root_key(prompt, scope)]
-        by_prefix = _distinct(self._lines.find(key) for key in keys)
+        by_prefix = _distinct(self._lines.find_each(keys))
         candidates = [line for line in by_prefix if _shares_more_than_opener(line, prompt)]
         if not candidates and len(by_prefix) == 1 and self._lost_its_first_turn(prompt):
             return by_prefix[0]
@@ -102,8 +102,8 @@ class Finder:
     def _anchored(self, prompt: Prompt, scope: int) -> list[Line]:
         """Lines whose last blocks or reply are among this prompt's last, rarest match first."""
         start = recent_start(prompt)
-        anchors = {a for name in ("lead", "identity", "digest") for a in prompt.column(name, start)}
-        matches = sorted((self._lines.find(anchor ^ scope) for anchor in anchors), key=len)
+        anchors = chain(*(prompt.column(name, start) for name in ("lead", "identity", "digest")))
+        matches = sorted(self._lines.find_each(map(scope.__xor__, set(anchors))), key=len)
         return _distinct(matches)[:_MOST_ANCHORED]
 
     def _carries_on(self, line: Line, prompt: Prompt, scope: int) -> bool:

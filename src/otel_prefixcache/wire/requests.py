@@ -55,7 +55,6 @@ _MESSAGE_START: Final = 0x9E3779B97F4A7C15
 # Stands for the messages that a checkpoint covers. No valid message looks like it.
 _PLACEHOLDER: Final = b'"settled"'
 _SYSTEM_STARTS: Final = (b'{"role":"system"', b'{"role":"developer"')
-_API_SEEDS: Final = {"messages": 2, "chat": 3, "responses": 4}
 
 
 class _Checkpoint(Struct, frozen=True, gc=False):
@@ -159,7 +158,7 @@ class RequestReader:
         start = body.find(opener) + len(opener)
         if start < len(opener):
             return None
-        seed = _API_SEEDS[dialect.api]
+        seed = hash(dialect.api)
         view = memoryview(body)
         system, origin = self._system_message(dialect, body, start, seed)
         key, known = self._find_checkpoint(view[origin:], seed)
@@ -245,7 +244,7 @@ class RequestReader:
         None when the bytes at `start` turn out not to be the body's own compact list of messages.
         """
         stand_in = _PLACEHOLDER if resume > start else b""
-        seed, elements, fields = _API_SEEDS[dialect.api], None, None
+        seed, elements, fields = hash(dialect.api), None, None
         if known:
             stop = len(body) - known.after_length
             if _edges(body, start, stop, seed) == known.edges:
