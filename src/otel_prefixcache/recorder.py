@@ -56,6 +56,9 @@ class Call:
     reply = _NO_REPLY
     error: str | None = None
     stack: observers.Stack = ()
+    asked: bytes | None = None  # its messages' digests, if they were needed before it ended
+    # Set when other calls are still open, since its previous turn may be among them.
+    end_previous_turn: "Callable[[Call, Prompt], None] | None" = None
 
     api: Api
     server: Server
@@ -135,17 +138,15 @@ class Recorder:
         for each in ending:
             self._end(each)
 
-    def continues(self, call: Call, earlier: Call) -> bool:
-        """Whether a call's history holds all of an earlier one's, and a reply to it."""
-        with self._lock, suppress(Unreadable):
-            old, new = (
-                self._reader.read(DIALECTS[each.api], each.body or b"", each.route)
-                for each in (earlier, call)
-            )
-            asked = old.digests_of(old.opening, old.end)
-            answered = new.digests_of(new.opening, new.open_end)
-            return 0 < len(asked) < len(answered) and answered.startswith(asked)
-        return False
+    def is_answered_in(self, call: Call, later: Prompt) -> bool:
+        """Whether a later history holds all of an unfinished call's, and a reply to it."""
+        if call.asked is None:
+            call.asked = b""
+            with self._lock, suppress(Unreadable):
+                prompt = self._reader.read(DIALECTS[call.api], call.body or b"", call.route)
+                call.asked = prompt.digests_of(prompt.opening, prompt.end)
+        answered = later.digests_of(later.opening, later.open_end - 1)
+        return bool(call.asked) and answered.startswith(call.asked)
 
     def end_waiting_calls(self) -> None:
         for call in self.background.give_up():
@@ -200,7 +201,12 @@ class Recorder:
                     prompt = self._reader.read(DIALECTS[call.api], call.body, call.route)
                     hashes = self._hashes(prompt)
                     name = name or prompt.envelope.conversation
-                    if not error:
+                    end_previous = call.end_previous_turn
+                    late = end_previous and self._tracker.lacks_previous_turn(prompt, name)
+                if end_previous and late:
+                    end_previous(call, prompt)
+                if not error:
+                    with self._lock:
                         # An entry can be read once the reply has begun.
                         answered = call.answered or ended
                         verdict = self._tracker.judge(

@@ -1,5 +1,7 @@
 """Mistakes that instrumentors are prone to, where no other test would catch them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import otel_prefixcache
@@ -105,7 +107,9 @@ def test_a_stream_left_open_ends_before_its_next_turn_and_no_other(telemetry, is
         event.choices[0].delta.content for event in stream if event.choices[0].delta.content
     )
     more = [{"role": "assistant", "content": said}] * is_next_turn
-    create(model="gpt-5.6", messages=[*question, *more, {"role": "user", "content": "Stop."}])
+    messages = [*question, *more, {"role": "user", "content": "Stop."}]
+    with ThreadPoolExecutor() as elsewhere:  # as a server's next request would be
+        elsewhere.submit(create, model="gpt-5.6", messages=messages).result()
     list(stream)
     turns = telemetry.turns
     if is_next_turn:

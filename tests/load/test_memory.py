@@ -24,7 +24,7 @@ def only_our_spans(monkeypatch):
 
 
 def test_many_sessions_on_threads_and_tasks():
-    counts = load.run(calls=8000, sessions=1000, live=1000).counts
+    counts = load.run(calls=8000, sessions=1000, live=1000, tasks=200).counts
     assert counts["spans"] == counts["counted"] == 8000
     assert counts["abandoned"] > 1000
     assert counts["merged"] == counts["split"] == counts["false_alarms"] == counts["errors"] == 0

@@ -42,8 +42,6 @@ class _Request:
         self.sent: Any = None
         self.hides_usage = False
         self.outer = _running.get()
-        if (stream := _last_stream.get()) and stream.reader:
-            open_call.follows = stream
         self.token = context.attach(open_call.call.context)
         _running.set(self)
 
@@ -64,7 +62,6 @@ class _Unrecorded:
 
 
 _running: Final[ContextVar[_Request | None]] = ContextVar("prefixcache_request", default=None)
-_last_stream: Final[ContextVar[OpenCall | None]] = ContextVar("prefixcache_stream", default=None)
 
 
 class ClientHooks:
@@ -282,8 +279,6 @@ class ClientHooks:
         if _running.get() is running:
             context.detach(running.token)
             _running.set(running.outer)
-            if open_call.tapped:
-                _last_stream.set(open_call)
         if not open_call.tapped:
             self._guarded(self._note_request, running)
         running.client = running.sent = None

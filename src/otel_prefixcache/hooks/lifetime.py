@@ -11,6 +11,7 @@ from functools import partial
 from typing import Final
 
 from otel_prefixcache.hooks.peers import is_suppressed, unsuppressed
+from otel_prefixcache.prompt import Prompt
 from otel_prefixcache.recorder import Call, Recorder
 from otel_prefixcache.records import Reply
 from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
@@ -107,7 +108,6 @@ class OpenCall(Listener):
     """A call whose reply has not ended."""
 
     tapped = False
-    follows: "OpenCall | None" = None  # the stream that this thread or task had left open
 
     def __init__(self, recorder: Recorder, call: Call) -> None:
         super().__init__(recorder)
@@ -117,9 +117,9 @@ class OpenCall(Listener):
         recorder, call, reader = self.recorder, self.call, self.reader
         if error is not None:
             call.error = type(error).__qualname__
+        if _open:
+            call.end_previous_turn = _end_previous_turn
         try:
-            if self.follows:
-                self._end_abandoned(self.follows)
             if reader:
                 call.reply, call.first_token = self.read_reply(), reader.first_token
                 if reader.unreadable and not call.error:
@@ -131,12 +131,15 @@ class OpenCall(Listener):
         finally:
             recorder.finish(call)
 
-    def _end_abandoned(self, earlier: "OpenCall") -> None:
-        """A dropped stream waits for the collector, but must be judged before its next turn."""
-        self.follows = None
-        begun = earlier.reader and earlier.reader.first_token is not None
-        if begun and self.recorder.continues(self.call, earlier.call):
-            earlier.end()
+
+def _end_previous_turn(call: Call, prompt: Prompt) -> None:
+    """A dropped stream may wait for the collector, but must be judged before its next turn."""
+    for other in list(_open):
+        if isinstance(other, OpenCall) and other.call.started < call.started:
+            begun = other.reader and other.reader.first_token is not None
+            named_alike = other.call.name == call.name
+            if begun and named_alike and other.recorder.is_answered_in(other.call, prompt):
+                other.end()
 
 
 _NO_USAGE: Final = (
