@@ -16,6 +16,7 @@ import gc
 import json
 import logging
 import resource
+import sys
 import threading
 import time
 import tracemalloc
@@ -124,6 +125,7 @@ class Result(SpanProcessor):
 
     counts: Counter = field(default_factory=Counter)
     peak_rss_mb: list = field(default_factory=list)  # at the start, and after each stage
+    objects_k: list = field(default_factory=list)  # thousands of live small allocations
     traced_mb: list = field(default_factory=list)
     _open: dict = field(default_factory=dict, repr=False)
     _id_of: dict = field(default_factory=dict, repr=False)
@@ -153,6 +155,7 @@ class Result(SpanProcessor):
         gc.collect()
         self.counts["merged"] += len(self._id_of) - len(set(self._id_of.values()))
         self.peak_rss_mb.append(round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024))
+        self.objects_k.append(sys.getallocatedblocks() // 1000)
         if tracemalloc.is_tracing():
             self.traced_mb.append(round(tracemalloc.get_traced_memory()[0] / MB, 2))
 
@@ -239,4 +242,5 @@ if __name__ == "__main__":
     outcome = run(**vars(parser.parse_args()))
     print(*(f"{name}: {count}" for name, count in outcome.counts.items()), sep="\n")
     print(f"peak RSS, MB: {outcome.peak_rss_mb}\ntraced, MB: {outcome.traced_mb}")
+    print(f"live objects, thousands: {outcome.objects_k}")
     print(f"seconds: {time.monotonic() - started:.0f}")

@@ -25,7 +25,6 @@ BEYOND_THE_OLDEST = [
     "test_the_tool_runner",
     "test_a_thread_on_the_server",
     "test_other_endpoints",
-    "test_a_request_body_that_is_no_json_object",
     # They raise on the event but leave the stream open, so its span ends when it is collected.
     "test_an_error_event_mid_stream",
 ]
