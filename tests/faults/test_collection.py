@@ -7,18 +7,18 @@ import httpx2
 import openai
 
 from otel_prefixcache import PrefixCacheInstrumentor
-from otel_prefixcache.hooks import lifetime
+from otel_prefixcache.hooks import interruptions
 from tests.surfaces.replies import LOOPBACK, response, response_events, sse
 
 
 def test_a_collection_waits_once_however_many_streams_it_ends(telemetry, monkeypatch):
-    waits, run_aside = [], lifetime._run_aside
+    waits, run_aside = [], interruptions._run_aside
 
     def noting(finish, seconds):
         waits.append(seconds)
         return run_aside(finish, seconds)
 
-    monkeypatch.setattr(lifetime, "_run_aside", noting)
+    monkeypatch.setattr(interruptions, "_run_aside", noting)
     transport = httpx2.MockTransport(lambda _: sse(response_events(response())))
     http = httpx2.Client(transport=transport)
     client = openai.OpenAI(api_key="dummy", base_url=LOOPBACK, http_client=http)

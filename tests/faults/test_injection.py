@@ -21,6 +21,7 @@ UNGUARDED = (
     "hooks/taps",
     "hooks/client",
     "hooks/lifetime",
+    "hooks/interruptions",
     "naming",
     "__init__",
     "faults",

@@ -34,7 +34,6 @@ def child_env(**extra):
     """The environment for a child process, less any key, address or exporter of the user's."""
     private = ("OTEL_", "ANTHROPIC_", "OPENAI_", "AZURE_", "LOGFIRE_", "PYTHONPATH", "VIRTUAL_ENV")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(private)}
-    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child compiles the SDKs again
     kept.pop("PYTHONDONTWRITEBYTECODE", None)  # compiling the SDKs afresh takes seconds a process
     return kept | {"OTEL_PREFIXCACHE_STRICT": "true"} | extra
 

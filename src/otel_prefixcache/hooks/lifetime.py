@@ -1,27 +1,17 @@
 """Ends each call exactly once, from wherever it turns out to end."""
 
-import _thread
 import atexit
-import gc
-import signal
-import sys
-from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Final
 
+from otel_prefixcache.hooks import interruptions
 from otel_prefixcache.hooks.peers import is_suppressed, unsuppressed
 from otel_prefixcache.prompt import Prompt
 from otel_prefixcache.recorder import Call, Recorder
 from otel_prefixcache.records import Reply
 from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
 
-_GC_WAIT_SECONDS: Final = 0.25
-_FLUSH_SECONDS: Final = 10  # as long as the OTLP exporters try
-
 _open: Final[dict["Listener", None]] = {}
-_collecting = False
-_held_up = False
 _watching_exit = False
 
 
@@ -84,8 +74,8 @@ class Listener:
     def end(self, error: BaseException | None = None) -> None:
         if _open.pop(self, True):
             return
-        if _collecting:
-            _finish_during_collection(partial(self._finish_safely, error))
+        if interruptions.collecting:
+            interruptions.run_during_collection(partial(self._finish_safely, error))
         elif is_suppressed():  # Logfire would drop the span
             with unsuppressed():
                 self._finish_safely(error)
@@ -148,35 +138,6 @@ _NO_USAGE: Final = (
 )
 
 
-def _finish_during_collection(finish: Callable[[], None]) -> None:
-    """Once a wait has run out, the collection's other calls would wait for the same lock."""
-    global _held_up
-    _held_up = not _run_aside(finish, 0 if _held_up else _GC_WAIT_SECONDS) or _held_up
-
-
-def _run_aside(finish: Callable[[], None], seconds: float) -> bool:
-    """The collector, or a signal, may have interrupted a thread whose lock `finish` needs."""
-    done = _thread.allocate_lock()
-    done.acquire()
-
-    def run() -> None:
-        try:
-            finish()
-        finally:
-            done.release()
-
-    try:
-        _thread.start_new_thread(run, ())
-    except RuntimeError:
-        return False  # Python is exiting
-    return done.acquire(timeout=seconds)
-
-
-def _note_collection(phase: str, _info: dict[str, int]) -> None:
-    global _collecting, _held_up
-    _collecting, _held_up = phase == "start", False
-
-
 def end_all(recorder: Recorder) -> None:
     for listener in list(_open):
         listener.end()
@@ -190,48 +151,23 @@ def _watch_exit(recorder: Recorder) -> None:
     recorder.faults.guarded("hooks", recorder.check_providers)
     atexit.unregister(end_all)
     atexit.register(end_all, recorder)
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.parent_process():
-        _flush_when_child_ends(recorder, "PoolWorker" in multiprocessing.current_process().name)
-
-
-def _flush_when_child_ends(recorder: Recorder, in_pool: bool) -> None:
-    """Children leave by os._exit, and `with Pool()` terminates them: neither flushes providers."""
-    from multiprocessing.util import Finalize
-
-    def flush() -> None:
-        _run_aside(partial(_flush, recorder), _FLUSH_SECONDS)
-        if signal.getsignal(signal.SIGTERM) is terminated:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-    def terminated(number: int, _frame: object) -> None:
-        if signal.getsignal(number) is terminated:  # not called by a later handler
-            flush()
-            signal.raise_signal(number)
-
-    Finalize(None, flush, exitpriority=0)
-    if in_pool and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        with suppress(ValueError):  # only the main thread may set a handler
-            signal.signal(signal.SIGTERM, terminated)
+    interruptions.run_when_child_ends(partial(_flush, recorder))
 
 
 def _flush(recorder: Recorder) -> None:
     end_all(recorder)
     for provider in recorder.providers():
         if hasattr(provider, "force_flush"):
-            provider.force_flush(_FLUSH_SECONDS * 1000)
+            provider.force_flush(interruptions.FLUSH_SECONDS * 1000)
 
 
 def start_watching() -> None:
     global _watching_exit
     _watching_exit = False
-    if _note_collection not in gc.callbacks:
-        gc.callbacks.append(_note_collection)
+    interruptions.watch_collector()
 
 
 def forget_parent_calls() -> None:
     """In a forked child: the parent will end its own calls."""
-    global _collecting
     _open.clear()
-    _collecting = False
     start_watching()
