@@ -19,6 +19,7 @@ _SCAN_BYTES: Final = 128 << 10
 _OPENING_EVENTS: Final = 4
 _LAST_EVENTS: Final = 2
 _LAST_EVENTS_BYTES: Final = 1024
+_TYPE_REACH: Final = 160  # an event's type is written at its start or its end
 _LF: Final = ord("\n")
 _BOM: Final = b"\xef\xbb\xbf"
 _NO_REPLY: Final = Reply()
@@ -156,7 +157,9 @@ class StreamReader:
         if self.first_token is None:
             self._find_first_token(events)
         last = _event_start(events, len(events) - 2)
-        found = events.find(self.last_event, last)
+        found = events.find(self.last_event, last, last + _TYPE_REACH)
+        if found < 0 and len(events) > last + _TYPE_REACH:
+            found = events.find(self.last_event, len(events) - _TYPE_REACH)
         # The same words may be generated text, which would be inside a string.
         if found > 0 and events.endswith((b'"type":', b'"type": ', b"data: ", b"data:"), 0, found):
             self.complete = True
