@@ -32,10 +32,10 @@ TEXT_TYPES: Final = ("text", "input_text", "output_text")
 USER_JSON: Final = frozenset(
     {"input", "input_examples", "input_schema", "parameters", "arguments", "schema", "variables"}
 )
-CREDENTIALS: Final = ("authorization", "authorization_token", "headers")  # of an MCP server
+_CREDENTIALS: Final = ("authorization", "authorization_token", "headers")  # of an MCP server
 _NOT_RENDERED: Final = frozenset(
     {"cache_control", "prompt_cache_breakpoint", "annotations", "logprobs", "status", "index"}
-    | {"parsed", "parsed_arguments", "parsed_output", *CREDENTIALS}
+    | {"parsed", "parsed_arguments", "parsed_output", *_CREDENTIALS}
 )
 
 
@@ -53,7 +53,7 @@ class Row(NamedTuple):
 
 class Block(NamedTuple):
     path: str  # as the caller wrote it
-    value: Any  # as it was sent
+    value: Any  # as it was sent, less any credentials
 
 
 class Source(Protocol):
@@ -220,3 +220,16 @@ def canonical(value: Any) -> Any:
         if item is not None and key not in _NOT_RENDERED:
             fields[key] = item if type(item) is str or key in USER_JSON else canonical(item)
     return fields
+
+
+def without_credentials(value: Any) -> Any:
+    """A value that is safe to quote. Messages can define MCP servers too, at any depth."""
+    if type(value) is list:
+        return [without_credentials(item) for item in value]
+    if type(value) is not dict:
+        return value
+    return {
+        key: item if key in USER_JSON else without_credentials(item)
+        for key, item in value.items()
+        if key not in _CREDENTIALS
+    }

@@ -5,6 +5,7 @@ import httpx2
 import openai
 import pytest
 
+from otel_prefixcache import session
 from tests.surfaces.replies import ASK, CLAUDE, LOOPBACK, message, response
 
 TEXT = "word " * 3000
@@ -55,6 +56,19 @@ def test_an_excerpt_of_a_changed_tool_holds_no_credentials(telemetry):
     tool = {"type": "mcp", "authorization": "secret", "server_url": LOOPBACK}
     options = [{"tools": [tool | {"server_label": label}]} for label in ("desk", "shop")]
     assert miss_on_responses(telemetry, *options)["miss.cause"] == "tools_changed"
+    assert "secret" not in str(telemetry.turns)
+
+
+@pytest.mark.parametrize("kind", ["additional_tools", "tool_search_output"])
+def test_an_excerpt_of_tools_in_the_history_holds_no_credentials(telemetry, kind):
+    telemetry.instrument(capture_excerpt=True)
+    client = answering(openai.OpenAI, response(read=0), response("resp_2", read=0))
+    for history, label in zip(two_turns(TEXT), ("desk", "shop"), strict=True):
+        tool = {"type": "mcp", "headers": {"X-Key": "secret"}, "server_label": label}
+        item = {"type": kind, "tools": [tool | {"authorization": "secret"}]}
+        with session("one"):
+            client.responses.create(model="gpt-4o", input=[item, *history])
+    assert '"shop"' in str(telemetry.turns[1])
     assert "secret" not in str(telemetry.turns)
 
 

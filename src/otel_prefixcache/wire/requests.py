@@ -15,7 +15,6 @@ from xxhash import xxh3_64_intdigest
 from otel_prefixcache.bounded import BoundedMap
 from otel_prefixcache.prompt import (
     ASSISTANT,
-    CREDENTIALS,
     MARKS,
     OTHER,
     ROW_BYTES,
@@ -26,6 +25,7 @@ from otel_prefixcache.prompt import (
     Route,
     assemble,
     column,
+    without_credentials,
 )
 from otel_prefixcache.wire.dialect import (
     MALFORMED,
@@ -101,8 +101,7 @@ class _Body(Struct, frozen=True, gc=False):
         if len(tools) > self.envelope.tool_count:
             tools = [(i, raw) for i, raw in tools if not is_deferred(decode(raw))]
         number, raw = tools[index]
-        shown = {name: value for name, value in decode(raw).items() if name not in CREDENTIALS}
-        return Block(f"tools[{number}]", shown)
+        return Block(f"tools[{number}]", without_credentials(decode(raw)))
 
     def _message_block(self, index: int) -> Block:
         spans = column(self.messages, "span")[: index + 1].tolist()
@@ -114,7 +113,8 @@ class _Body(Struct, frozen=True, gc=False):
         message = decode(self.body[start : start + spans[first]])
         path, value, *_ = _parts(self.dialect, message)[index - first]
         field = self.dialect.messages_field
-        return Block(field if self.bare_text else f"{field}[{number}]{path}", value)
+        path = field if self.bare_text else f"{field}[{number}]{path}"
+        return Block(path, without_credentials(value))
 
 
 def _parts(dialect: Dialect, message: Json) -> list[Part]:
