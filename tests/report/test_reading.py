@@ -1,10 +1,12 @@
 import gzip
 import json
+import re
 
 import pytest
 
 from otel_prefixcache import commands
 from otel_prefixcache.report import files
+from otel_prefixcache.report.sessions import MAX_DRAWN
 from tests.report.samples import READS, export, jsonl, log, span
 
 LOG = log("sawtooth", "café") + log("healthy")
@@ -71,6 +73,18 @@ def test_two_runs_under_one_id_are_not_shuffled_together(report):
         "s (run 2)": "healthy",
     }
     assert "turn numbers start again" in report.err
+
+
+def test_sessions_too_many_to_draw_are_all_counted_and_the_worst_drawn(report):
+    sound = [log("healthy", f"s{number}")[0] for number in range(MAX_DRAWN + 5)]
+    lines = sound + log("flat_zero")
+    result = report.json(lines)
+    assert result["patterns"] == {"undetermined": len(sound), "flat_zero": 1}
+    assert result["totals"]["turns"] == len(lines)
+    page = report.folder / "page.html"
+    assert report(lines, html=page).code == 0
+    drawn = re.findall(r'\{"id":"(\w+)","turns"', page.read_text("utf-8"))
+    assert drawn == ["flat_zero", *(line["session"] for line in sound[: MAX_DRAWN - 1])]
 
 
 def test_workers_spans_are_joined_in_time_order(report):

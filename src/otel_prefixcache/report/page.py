@@ -9,10 +9,10 @@ from markupsafe import Markup
 
 from otel_prefixcache.report import tables, text
 from otel_prefixcache.report.recording import Point
+from otel_prefixcache.report.sessions import MAX_DRAWN
 from otel_prefixcache.report.summary import Report
 from otel_prefixcache.telemetry.names import HASHES
 
-MAX_SESSIONS = 1000
 MAX_TURNS = 2000  # the latest of each session
 MAX_POINTS = 200_000
 
@@ -24,7 +24,7 @@ def render(report: Report, *, simulated: bool = False) -> str:
         (own / "page.js").read_text("utf-8"),
     ]
     shown, curves, room = [], [], MAX_POINTS
-    for session in report.sessions[:MAX_SESSIONS]:
+    for session in report.sessions[:MAX_DRAWN]:
         points = report.curves[session.id][-MAX_TURNS:]
         if (room := room - len(points)) < 0:
             break

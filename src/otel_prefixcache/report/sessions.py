@@ -15,6 +15,8 @@ from otel_prefixcache.report.recording import Call, Point, Recording, grouped, k
 
 BROKEN: tuple[Pattern, ...] = ("flat_zero", "steady_decline", "sawtooth")
 
+MAX_DRAWN = 1000  # no report draws more sessions than this
+
 Curves = dict[str, list[Point]]
 
 
@@ -29,6 +31,10 @@ class Session(Struct, gc=False):
     cost_usd: float | None = None
     wasted_usd: float | None = None
     causes: tuple[str, ...] = ()  # the costliest first
+
+    @property
+    def is_faulty(self) -> bool:
+        return self.pattern in BROKEN or bool(self.causes)
 
 
 def join(recording: Recording) -> tuple[Curves, list[str]]:
@@ -77,7 +83,19 @@ def _runs(points: list[Point]) -> Iterator[list[Point]]:
         yield sorted(points[start:end], key=attrgetter("number"))
 
 
-def describe(name: str, points: list[Point], rules: RuleBook) -> Session:
+def describe(curves: Curves, rules: RuleBook) -> list[Session]:
+    """Drops the logged curves that no report will draw or explain, to make room as it goes."""
+    sessions, sound = [], 0
+    for name in list(curves):
+        sessions.append(session := _describe(name, curves[name], rules))
+        if not session.is_faulty:
+            sound += 1
+            if sound > MAX_DRAWN and not curves[name][0].call:
+                del curves[name]
+    return sessions
+
+
+def _describe(name: str, points: list[Point], rules: RuleBook) -> Session:
     total = judged = read = 0
     for point in points:
         if point.input is not None:
@@ -136,7 +154,6 @@ def worst_first(sessions: list[Session]) -> list[Session]:
             return session.input_tokens - session.cache_read_tokens
         return session.missed_tokens
 
-    faulty = sorted(
-        (s for s in sessions if s.pattern in BROKEN or s.causes), key=lost, reverse=True
-    )
-    return faulty + [s for s in sessions if not (s.pattern in BROKEN or s.causes)]
+    ordered = sorted((s for s in sessions if s.is_faulty), key=lost, reverse=True)
+    ordered.extend(s for s in sessions if not s.is_faulty)
+    return ordered

@@ -51,7 +51,7 @@ class Report(Struct, kw_only=True):
     findings: list[Finding]
     notes: list[Note]
     warnings: list[str]
-    curves: Curves
+    curves: Curves  # at least those of the first MAX_DRAWN sessions
 
     @property
     def has_misses(self) -> bool:
@@ -77,11 +77,6 @@ class Report(Struct, kw_only=True):
 def summarise(recording: Recording, settings: Settings) -> Report:
     calls = recording.calls
     book = money.price(calls, settings)
-    logged = [point for points in recording.logged.values() for point in points]
-    curves, warnings = sessions.join(recording)
-    rules = RuleBook(settings.cache_rules)
-    described = [sessions.describe(name, points, rules) for name, points in curves.items()]
-
     tasks = money.task_spend(calls, recording.tasks)
     by_model = grouped(calls, lambda call: call.model)
     models = []
@@ -93,10 +88,14 @@ def summarise(recording: Recording, settings: Settings) -> Report:
         models.append(totals)
     models.sort(key=lambda totals: (totals.cost_usd or 0, totals.input_tokens), reverse=True)
 
+    logged = [point for points in recording.logged.values() for point in points]
     overall = _totals(calls, logged, tasks)
     overall.lost_s = known_sum(totals.lost_s for totals in models)
-    if logged:
-        overall.ttft_fit = fit_ttft(logged)
+    overall.ttft_fit = fit_ttft(logged)
+    del logged  # or it would keep alive the curves that `describe` drops
+
+    curves, warnings = sessions.join(recording)
+    described = sessions.describe(curves, RuleBook(settings.cache_rules))
     return Report(
         sessions=sessions.worst_first(described),
         patterns=dict(Counter(session.pattern for session in described)),
