@@ -83,8 +83,8 @@ CAUSES: Final = {
     ),
     "ttl_expired": Cause(
         "The prefix is unchanged, but the gap between request starts passed the lifetime.",
-        "If such gaps are common, ask for the longer lifetime; `otel-prefixcache report` says "
-        "whether it would pay. Editing the prompt will not help.",
+        "If such gaps are common, ask for the longer lifetime. It pays when the misses that it "
+        "prevents cost more than its dearer writes. Editing the prompt will not help.",
     ),
     "concurrent_start": Cause(
         "The call was sent before the one that writes its prefix had answered.",
