@@ -23,6 +23,7 @@ from otel_prefixcache.report.summary import Report, summarise
 from otel_prefixcache.settings import Settings
 
 FINE, FINDING, BAD_INPUT = 0, 1, 2
+_DOCTYPE = b"<!doctype html>"
 _Arguments = ParamSpec("_Arguments")
 
 
@@ -45,7 +46,7 @@ def demo(html: Path | None, otlp: bool) -> int:
     from otel_prefixcache.demo.play import instrumented, play
     from otel_prefixcache.run import results
 
-    _check_writable([html])
+    _check_outputs(html)
     settings, console = Settings.load(), _console(sys.stdout)
     console.print(
         "Simulated provider: the SDKs, the instrumentation and the analysis are real.\n"
@@ -74,13 +75,16 @@ def run(command: list[str], html: Path | None, save: Path | None, fail_on_miss: 
     from otel_prefixcache.run import program, results
     from otel_prefixcache.run.listener import EventListener
 
-    _check_writable([html, save], [Path(word) for word in command])
+    _check_outputs(html, save, [Path(word) for word in command])
     with naming(Path(tempfile.gettempdir())):  # where its socket goes
         listener = EventListener()
     try:
         code = program.execute(command, listener.address)
     except OSError as error:
-        raise BadInput(f"cannot run {command[0]}: {error.strerror}") from None
+        hint = ""
+        if command[0].endswith(".py") or " " in command[0]:
+            hint = ". Give the whole command, without quotes, as in: run -- python agent.py"
+        raise BadInput(f"cannot run {command[0]}: {error.strerror}{hint}") from None
     finally:
         listener.close()
 
@@ -117,7 +121,7 @@ def run(command: list[str], html: Path | None, save: Path | None, fail_on_miss: 
 
 @_command
 def report(files: list[Path], html: Path | None, as_json: bool, fail_on_miss: bool) -> int:
-    _check_writable([html], files)
+    _check_outputs(html, inputs=files)
     settings = Settings.load()
     with progress.reading() as watch:
         recording = readers.read(files, watch)
@@ -168,10 +172,12 @@ def _print_json(pieces: Iterable[bytes]) -> None:
     sys.stdout.buffer.flush()
 
 
-def _check_writable(outputs: Sequence[Path | None], inputs: Sequence[Path] = ()) -> None:
+def _check_outputs(
+    html: Path | None, save: Path | None = None, inputs: Sequence[Path] = ()
+) -> None:
     """Fail before the work rather than after it, and leave the files as they were."""
     taken = {os.path.realpath(path) for path in inputs}
-    for path in filter(None, outputs):
+    for path in filter(None, (html, save)):
         if (real := os.path.realpath(path)) in taken:
             raise BadInput(f"{path}: named twice, and writing it would overwrite the other")
         taken.add(real)
@@ -181,6 +187,16 @@ def _check_writable(outputs: Sequence[Path | None], inputs: Sequence[Path] = ())
                 Path(real).unlink()
             elif not os.access(path, os.W_OK):
                 raise BadInput(f"{path}: Permission denied")
+            elif path == html and not _may_become_a_page(path):
+                raise BadInput(f"{path}: not a page, so it is kept. --html takes the page's name")
+
+
+def _may_become_a_page(path: Path) -> bool:
+    """In `report --html *.jsonl`, the first log is taken for the page's name."""
+    if path.suffix.lower() in (".html", ".htm") or not path.is_file():
+        return True
+    with path.open("rb") as file:
+        return file.read(len(_DOCTYPE)) in (b"", _DOCTYPE)
 
 
 def _shareable(summary: Report, settings: Settings) -> Report:

@@ -190,6 +190,7 @@ def test_a_process_with_no_sdk_is_not_instrumented(cli):
     ("arguments", "message"),
     [
         (("--", "./absent"), "cannot run ./absent: No such file"),
+        (("agent.py",), "as in: run -- python agent.py"),
         (("--save", "no/folder.json", *python("print('ran')")), "no/folder.json: No such file"),
         (("--html", ".", *python("print('ran')")), ".: Is a directory"),
         (("--save", "a", "--html", "a", *python("print('ran')")), "a: named twice"),

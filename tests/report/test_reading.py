@@ -62,6 +62,10 @@ def test_numbers_written_as_text_or_floats_are_read(report):
     assert report.json(respelled) == report.json(lines)
 
 
+def test_a_start_time_can_be_the_session_id(report):
+    assert report.json(log(session=1767225600.25))["sessions"][0]["id"] == "1767225600.25"
+
+
 def test_workers_logs_are_joined_by_session_and_turn(report):
     assert report.json(LOG[1::2], LOG[::2]) == report.json(LOG)
 
@@ -178,6 +182,17 @@ def test_the_page_never_overwrites_an_input(report):
     target = report.folder / "turns0.jsonl"
     assert report(LOG, html=target).code == 2
     assert target.read_text() == jsonl(LOG)
+
+
+def test_the_page_replaces_only_a_page(report):
+    """`report --html *.jsonl` gives the first log as the page's name."""
+    first_log, page = report.folder / "a.jsonl", report.folder / "page"
+    first_log.write_text(GOOD)
+    assert report(LOG, html=first_log).code == 2
+    assert "a.jsonl: not a page" in report.err
+    assert first_log.read_text() == GOOD
+    page.touch()
+    assert [report(LOG, html=page).code for _ in range(2)] == [0, 0]
 
 
 def test_fail_on_miss(report):

@@ -20,7 +20,7 @@ FORMATS = (
 
 
 class _LogLine(Struct, gc=False):
-    session: str | int
+    session: str | int | float
     turn: otlp.Count
     input_total: otlp.Count | None
     cached: otlp.Count | None
