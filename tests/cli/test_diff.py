@@ -54,6 +54,12 @@ def test_the_terminal_shows_the_spot(diff):
     assert "after    It is 09:16.\n                      ^\n" in out
 
 
+@pytest.mark.parametrize("more", [{"betas": ["a"]}, {"extra_body": {"speed": "fast"}}])
+def test_saved_keyword_arguments_are_read_as_sent(diff, more):
+    assert diff(FIRST | more, FIRST | more | {"messages": NEXT})[0] == 0
+    assert "settings_changed" in diff(FIRST, FIRST | more | {"messages": NEXT})[1]
+
+
 def test_a_first_turn_that_could_be_either_api_takes_the_others(diff):
     call = {"type": "tool_use", "id": "t", "name": "f", "input": {}}
     later = {"messages": [ASK, {"role": "assistant", "content": [call]}]}
@@ -74,6 +80,8 @@ def test_the_way_a_file_was_saved_changes_nothing(diff, encoding):
         (b'{\n"messages": [],\n}', "b.json, line 3: not valid JSON"),
         (b'{"messages": []}\n{"messages": []}', "b.json, line 2: not valid JSON: Extra data"),
         (b'{\n"system": "caf\xe9"}', "b.json, line 2: not UTF-8"),
+        (b'{"messages": [{"role": "user", "content": "\\ud83d"}]}', "b.json: holds half of a"),
+        ({"messages": [], "extra_body": 5}, "b.json: not a model request"),
         ([ASK], "b.json: expected one request body"),
         ({"id": "msg_1"}, "b.json: not a model request"),
         ({"messages": "hello"}, "b.json: not a messages request"),

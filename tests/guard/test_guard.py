@@ -1,7 +1,9 @@
+import json
 import re
 import sys
 
 import anthropic
+import pydantic
 import pytest
 
 from otel_prefixcache import PrefixCacheInstrumentor, observers, session
@@ -176,7 +178,49 @@ def test_keyword_arguments_are_read_as_the_sdk_would_send_them():
         assert_prefix_stable([first, second | {"extra_body": {"tool_choice": {"type": "any"}}}])
 
 
+@pytest.mark.parametrize("spell", [json.dumps, lambda request: json.dumps(request).encode()])
+def test_bodies_can_be_given_as_json(spell):
+    assert_prefix_stable(map(spell, requests()))
+    with pytest.raises(AssertionError, match="system_changed"):
+        assert_prefix_stable(map(spell, requests(stamped)))
+
+
+def test_any_iterable_stands_for_a_list():
+    tools = {name: {"name": name, "input_schema": {}} for name in ("read", "write")}
+    first, second = requests(turns=2)
+    first |= {"tools": tools.values()}
+    assert_prefix_stable([first, second | {"tools": iter(tools.values())}])
+    with pytest.raises(AssertionError, match="tools_changed"):
+        assert_prefix_stable([first, second | {"tools": reversed(tools.values())}])
+
+
+CITY, STATUS = (pydantic.create_model("Answer", **{key: (str, ...)}) for key in ("city", "status"))
+
+
+@pytest.mark.parametrize(
+    ("request_", "argument", "before", "after"),
+    [
+        ({"system": "Help.", "messages": []}, "betas", ["a"], ["a", "b"]),
+        ({"system": "Help.", "messages": []}, "output_format", CITY, STATUS),
+        ({"messages": []}, "response_format", CITY, STATUS),
+        ({"input": []}, "text_format", CITY, STATUS),
+    ],
+)
+def test_arguments_that_the_sdk_rewrites_are_compared(request_, argument, before, after):
+    turn = [{"role": "user", "content": "Hi"}]
+
+    def with_value(value):
+        filled = {key: list(turn) if item == [] else item for key, item in request_.items()}
+        return filled | {argument: value}
+
+    assert_prefix_stable([with_value(before), with_value(before)])
+    with pytest.raises(AssertionError, match="settings_changed"):
+        assert_prefix_stable([with_value(before), with_value(after)])
+
+
 def test_a_bad_request_is_named():
+    with pytest.raises(TypeError, match="a dict or its JSON, not a list"):
+        assert_prefix_stable([request["messages"] for request in requests()])
     with pytest.raises(ValueError, match=r"requests\[1\]: not a model request"):
         assert_prefix_stable([next(requests()), {"model": "m"}])
 

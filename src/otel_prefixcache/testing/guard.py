@@ -31,7 +31,10 @@ class _Break(NamedTuple):
 
 
 def assert_prefix_stable(
-    requests: Iterable[Mapping[str, Any]], *, api: Api | None = None, allow: Collection[str] = ()
+    requests: Iterable[Mapping[str, Any] | str | bytes],
+    *,
+    api: Api | None = None,
+    allow: Collection[str] = (),
 ) -> None:
     """Check one session's requests, in order: bodies, or the keyword arguments of `create`.
 
@@ -39,12 +42,13 @@ def assert_prefix_stable(
     `allow` names causes that are intended, such as "compaction".
     """
     __tracebackhide__ = True
-    if isinstance(requests, Mapping):
+    if isinstance(requests, Mapping | str | bytes):
         raise TypeError("pass a list of requests, one for each turn")
     named, lists = [], []
     for i, request in enumerate(requests):  # a generator may change a request after yielding it
         named.append((f"requests[{i}]", rendered.as_sent(request)))
-        lists.append(request.get("messages", request.get("input")))
+        given = request if isinstance(request, Mapping) else {}
+        lists.append(given.get("messages", given.get("input")))
     if len(named) < 2:
         raise AssertionError(f"Nothing to compare: got {text.count(len(named), 'request')}.")
     one_list = isinstance(lists[0], list) and all(each is lists[0] for each in lists)
