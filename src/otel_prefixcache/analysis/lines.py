@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterable, Iterator
 from copy import copy
-from itertools import count, islice
+from itertools import count, filterfalse, islice
 from secrets import token_hex
 from typing import Final
 
@@ -15,7 +15,7 @@ from otel_prefixcache.bounded import BoundedMap
 from otel_prefixcache.prompt import Prompt
 
 _LINE_BYTES: Final = 1500
-_KEY_BYTES: Final = 190
+_KEY_BYTES: Final = 120
 _PAST_TURNS: Final = 256
 
 
@@ -58,7 +58,7 @@ class Line:
         self.turn = 0
         self.epoch = session.epoch
         self.leads: tuple[int, ...] = ()  # of the latest reply
-        self.keys: set[int] = set()
+        self.keys: tuple[int, ...] = ()
         self.past = array("d")  # of earlier turns, in fours: blocks, tokens, their error, start
         self.one_shot = True  # no call with this head is known to have opened a session
         self.since = latest.started  # of the first in a run of first calls with this head
@@ -132,16 +132,16 @@ class Lines:
         elif not line.latest.prompt.server_side:
             line.whole = line.latest.prompt
         line.latest = sent
-        kept = line.keys & keys
+        kept = keys.intersection(line.keys)
         kept.difference_update([key for key in refreshed if index.get(key) is not line])
-        self._unfile(line, line.keys - kept)
+        self._unfile(line, filterfalse(kept.__contains__, line.keys))
         for key in keys - kept:
             found = index.setdefault(key, line)
             if isinstance(found, dict):
                 found[line] = None
             elif found is not line:
                 index[key] = {found: None, line: None}
-        line.keys = keys
+        line.keys = tuple(keys)
         size = _LINE_BYTES + _KEY_BYTES * len(keys) + 9 * len(line.past) + _weight(prompt)
         request_bytes = prompt.source.size if prompt.source else 0
         if whole := line.whole:
@@ -149,7 +149,7 @@ class Lines:
             request_bytes += whole.source.size if whole.source else 0
         for forgotten in self._lines.put(line, line, size):
             self._unfile(forgotten, forgotten.keys)
-            forgotten.keys = set()
+            forgotten.keys = ()
             self._with_requests.pop(forgotten)
         if line.keys:
             self._with_requests.limit = self._memory - self._lines.size
