@@ -13,10 +13,10 @@ groups:
   - record: prefixcache:input_tokens:window
     expr: |-
       sum by (job, gen_ai_request_model, prefixcache_outcome, prefixcache_token_type, prefixcache_turn_bucket) (
-        max_over_time(prefixcache_tokens_total{prefixcache_batch="", prefixcache_outcome!="unreported", prefixcache_token_type!="output"}[15m])
-          < increase(prefixcache_tokens_total{prefixcache_batch="", prefixcache_outcome!="unreported", prefixcache_token_type!="output"}[15m])
-          unless resets(prefixcache_tokens_total{prefixcache_batch="", prefixcache_outcome!="unreported", prefixcache_token_type!="output"}[15m]) > 0
-        or increase(prefixcache_tokens_total{prefixcache_batch="", prefixcache_outcome!="unreported", prefixcache_token_type!="output"}[15m])
+        max_over_time(prefixcache_tokens_total{prefixcache_batch="", prefixcache_outcome!="", prefixcache_outcome!="unreported", prefixcache_token_type!="output"}[15m])
+          < increase(prefixcache_tokens_total{prefixcache_batch="", prefixcache_outcome!="", prefixcache_outcome!="unreported", prefixcache_token_type!="output"}[15m])
+          unless resets(prefixcache_tokens_total{prefixcache_batch="", prefixcache_outcome!="", prefixcache_outcome!="unreported", prefixcache_token_type!="output"}[15m]) > 0
+        or increase(prefixcache_tokens_total{prefixcache_batch="", prefixcache_outcome!="", prefixcache_outcome!="unreported", prefixcache_token_type!="output"}[15m])
       )
   - record: prefixcache:missed_tokens:window
     expr: |-

@@ -81,7 +81,7 @@ def _traffic(limits: Thresholds) -> list[Rule]:
         return total(q.counted(selector, _duration(limits.window)), *SERVICE, *labels)
 
     calls = q.series(names.TURNS, LIVE, q.ANSWERED)
-    tokens = q.series(names.TOKENS, LIVE, q.REPORTED, q.INPUT)
+    tokens = q.series(names.TOKENS, LIVE, q.ANSWERED, q.REPORTED, q.INPUT)
     return [
         _record(CALLS, in_window(calls, q.OUTCOME, q.PATTERN)),
         _record(INPUT_TOKENS, in_window(tokens, q.OUTCOME, q.TOKEN_TYPE, q.TURN_BUCKET)),

@@ -285,3 +285,9 @@ def test_a_process_that_exports_once_is_counted_once(check):
             gives(f"sum(increase({q.series(names.TURNS)}[15m]))", 10, ({}, 30)),
         ],
     )
+
+
+def test_the_tokens_of_failed_calls_are_left_out(check):
+    """A stream that breaks has reported its input, but has no outcome."""
+    failed = replace(FIRST, outcome="", pattern="")
+    check([process([[LATE] * 2 + [failed] * 30] * 40)], [has_fired(40)])
