@@ -11,6 +11,7 @@ from otel_prefixcache.analysis.rules import BUILT_IN, Rules
 from otel_prefixcache.telemetry.names import METRICS
 
 PAGES = sorted(Path(__file__).parent.glob("*.md"))
+_WRAPPER = textwrap.TextWrapper(100, break_on_hyphens=False)
 _SECTION = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -21,7 +22,7 @@ def _table(heading, rows):
 
 def _causes():
     return "\n\n".join(
-        f"### {name}\n\n{textwrap.fill(f'{cause.when} {cause.advice}', 100)}"
+        f"### {name}\n\n{_WRAPPER.fill(f'{cause.when} {cause.advice}')}"
         for name, cause in CAUSES.items()
     )
 

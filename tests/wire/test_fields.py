@@ -6,6 +6,7 @@ import openai
 import pytest
 
 from otel_prefixcache import session
+from otel_prefixcache.wire import guess_api
 from tests.surfaces.replies import ASK, CLAUDE, LOOPBACK, message, response
 
 TEXT = "word " * 3000
@@ -113,3 +114,8 @@ def test_the_plain_client_on_an_azure_endpoint_is_azure(telemetry):
     )
     client.responses.create(model="gpt-4o", input="Hello")
     assert telemetry.turns[0]["gen_ai.provider.name"] == "azure.ai.openai"
+
+
+@pytest.mark.parametrize("field", ["speed", "output_format", "anthropic_beta"])
+def test_a_setting_that_only_anthropic_has_tells_the_api(field):
+    assert guess_api({"messages": [], field: "any"}) == "messages"

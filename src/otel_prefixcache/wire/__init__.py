@@ -12,7 +12,10 @@ __all__ = ["DIALECTS", "Unreadable", "guess_api", "read_prompt", "read_reply"]
 
 DIALECTS: Final = {each.api: each for each in (messages.DIALECT, chat.DIALECT, responses.DIALECT)}
 
-_MESSAGES_FIELDS: Final = {"system", "thread", "output_config", "anthropic_version"}
+_MESSAGES_FIELDS: Final = {
+    *("system", "thread", "speed", "output_config", "output_format"),
+    *("anthropic_version", "anthropic_beta"),
+}
 _MESSAGES_BLOCKS: Final = ("tool_use", "tool_result", "thinking", "image", "document")
 
 
