@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Callable, Collection
 from functools import partial
 from types import ModuleType
@@ -40,7 +39,7 @@ class PrefixCacheInstrumentor(BaseInstrumentor):
                 settings,
                 kwargs.get("tracer_provider"),
                 kwargs.get("meter_provider"),
-                kwargs.get("clock") or time.perf_counter,
+                kwargs.get("clock"),
             )
             naming.on_task_end = recorder.end_task
             lifetime.start_watching()

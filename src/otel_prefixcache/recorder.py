@@ -69,6 +69,7 @@ class Call:
     span: Span
     context: context.Context  # the caller's, with the span in it
     started: float
+    epoch: float  # added to the clock's readings, gives the time of day
 
 
 class Recorder:
@@ -77,17 +78,18 @@ class Recorder:
         settings: Settings,
         tracer_provider: trace.TracerProvider | None,
         meter_provider: metrics.MeterProvider | None,
-        clock: Callable[[], float],
+        clock: Callable[[], float] | None,
     ) -> None:
         self.settings = settings
-        self.clock = clock
+        self.clock = clock or time.perf_counter
+        self._in_real_time = clock is None
         self._providers = tracer_provider, meter_provider
         self._tracer = trace.get_tracer(n.SCOPE, __version__, tracer_provider)
         self._metrics = metrics_for(meter_provider)
         self.faults = Faults(settings.strict, self._metrics.add_error)
         self._hashes = Fingerprinter(settings.hash_key, _PROCESS_KEY).hashes
         self._prices = PriceBook(settings.prices)
-        self._epoch = time.time() - clock()
+        self._epoch = time.time() - self.clock()
         self.reset()
 
     def reset(self) -> None:
@@ -123,7 +125,11 @@ class Recorder:
             attributes.at_start(server.provider, model, primary),
         )
         call.context = trace.set_span_in_context(call.span, parent)
-        call.started = self.clock()
+        now, call.started = time.time(), self.clock()
+        # The clock stops while the machine sleeps, and a provider's cache goes on ageing.
+        if now - call.started > self._epoch + 1 and self._in_real_time:
+            self._epoch = now - call.started
+        call.epoch = self._epoch
         return call
 
     def finish(self, call: Call) -> None:
@@ -194,6 +200,7 @@ class Recorder:
 
     def _turn(self, call: Call, ended: float) -> tuple[Turn, Prompt | None]:
         reply, error = call.reply, call.error or call.reply.error
+        started = call.epoch + call.started
         prompt, verdict, hashes, name = None, None, {}, call.name and call.name[:_MAX_NAME]
         try:
             if call.body is not None:
@@ -208,9 +215,9 @@ class Recorder:
                 if not error:
                     with self._lock:
                         # An entry can be read once the reply has begun.
-                        answered = call.answered or ended
+                        answered = call.epoch + (call.answered or ended)
                         verdict = self._tracker.judge(
-                            prompt, reply, name=name, started=call.started, answered=answered
+                            prompt, reply, name=name, started=started, answered=answered
                         )
         except Unreadable:
             self.faults.unreadable("request")
@@ -225,7 +232,7 @@ class Recorder:
             api=call.api,
             provider=call.server.provider,
             model=model,
-            started=self._epoch + call.started,
+            started=started,
             duration=ended - call.started if call.timed else None,
             ttft=None if call.first_token is None else call.first_token - call.started,
             streamed=call.streamed,

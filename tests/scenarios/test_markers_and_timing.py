@@ -1,8 +1,10 @@
 """Misses on an unchanged prompt: where the markers are, and when the request was sent."""
 
+import time
+
 import pytest
 
-from otel_prefixcache.testing import Reply
+from otel_prefixcache.testing import Reply, SimulatedProvider
 from tests.support.agents import CLAUDE, FLAVOURS, MARKED, Agent, Message, prose
 from tests.support.verdicts import column, misses, part
 
@@ -151,3 +153,13 @@ def test_another_endpoint_or_account(provider, turns, flavour, part_of_scope):
     expected = {"miss.cause": "scope_changed", "turn": 4}
     assert part(turns()[3], expected) == expected
     assert list(misses(turns())) == [4]
+
+
+def test_time_that_the_machine_spends_asleep_counts_towards_the_gap(telemetry, monkeypatch):
+    provider = SimulatedProvider()
+    agent = Agent(provider, CLAUDE).run(2)
+    provider.clock.advance(900)
+    woke = time.time() + 900
+    monkeypatch.setattr(time, "time", lambda: woke)
+    agent.run(2)
+    assert misses(telemetry.turns) == {3: "ttl_expired"}
