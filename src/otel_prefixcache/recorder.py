@@ -200,25 +200,14 @@ class Recorder:
 
     def _turn(self, call: Call, ended: float) -> tuple[Turn, Prompt | None]:
         reply, error = call.reply, call.error or call.reply.error
-        started = call.epoch + call.started
         prompt, verdict, hashes, name = None, None, {}, call.name and call.name[:_MAX_NAME]
         try:
             if call.body is not None:
                 with self._lock:
                     prompt = self._reader.read(DIALECTS[call.api], call.body, call.route)
-                    hashes = self._hashes(prompt)
-                    name = name or prompt.envelope.conversation
-                    end_previous = call.end_previous_turn
-                    late = end_previous and self._tracker.lacks_previous_turn(prompt, name)
-                if end_previous and late:
-                    end_previous(call, prompt)
-                if not error:
-                    with self._lock:
-                        # An entry can be read once the reply has begun.
-                        answered = call.epoch + (call.answered or ended)
-                        verdict = self._tracker.judge(
-                            prompt, reply, name=name, started=started, answered=answered
-                        )
+                hashes = self._hashes(prompt)
+                name = name or prompt.envelope.conversation
+                verdict = None if error else self._judge(call, prompt, name, ended)
         except Unreadable:
             self.faults.unreadable("request")
         except Exception as fault:
@@ -232,7 +221,7 @@ class Recorder:
             api=call.api,
             provider=call.server.provider,
             model=model,
-            started=started,
+            started=call.epoch + call.started,
             duration=ended - call.started if call.timed else None,
             ttft=None if call.first_token is None else call.first_token - call.started,
             streamed=call.streamed,
@@ -251,6 +240,19 @@ class Recorder:
         )
         self.faults.guarded("prices", self.ledger.add_turn, turn, call.session)
         return turn, prompt
+
+    def _judge(self, call: Call, prompt: Prompt, name: str | None, ended: float) -> Verdict:
+        if call.end_previous_turn:
+            with self._lock:
+                late = self._tracker.lacks_previous_turn(prompt, name)
+            if late:
+                call.end_previous_turn(call, prompt)
+        # An entry can be read once the reply has begun.
+        started, answered = call.epoch + call.started, call.epoch + (call.answered or ended)
+        with self._lock:
+            return self._tracker.judge(
+                prompt, call.reply, name=name, started=started, answered=answered
+            )
 
     def _export(self, call: Call, turn: Turn) -> None:
         span = call.span
