@@ -221,7 +221,9 @@ def test_calls_that_are_not_counted_are_shown(fleet):
 @pytest.mark.parametrize("title", ["TTFT of hits and misses", "p95 latency by model"])
 def test_exemplars_lead_to_turns_that_the_collector_passed_on(fleet, title):
     spans = fleet.stack.spans()
-    turns = {(span["trace_id"], span["span_id"]) for span in spans if f"span.{names.TURN}" in span}
+    # A failed call has a duration too, though it has no turn number.
+    calls = [span for span in spans if any(key.startswith("span.prefixcache.") for key in span)]
+    turns = {(span["trace_id"], span["span_id"]) for span in calls}
     for target in PANELS[title]["targets"]:
         assert target["exemplar"]
         found = fleet.stack.api("query_exemplars", query=expression(target))
