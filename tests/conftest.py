@@ -11,6 +11,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_prefixcache import PrefixCacheInstrumentor
+from tests.support.programs import unavailable
 
 os.environ["OTEL_PREFIXCACHE_STRICT"] = "true"
 
@@ -80,8 +81,7 @@ def recorded():
     """Reads a file of recorded traffic as a list of its JSON lines."""
     folder = os.environ.get("PREFIXCACHE_TEST_DATA")
     if not folder:
-        reason = "set PREFIXCACHE_TEST_DATA to the folder of recorded traffic to run this test"
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+        unavailable("set PREFIXCACHE_TEST_DATA to the folder of recorded traffic to run this test")
 
     def read(name):
         with gzip.open(Path(folder, name), "rt", encoding="utf-8") as lines:

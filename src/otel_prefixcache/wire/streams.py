@@ -140,15 +140,14 @@ class StreamReader:
         self.patience = 0 if waiting else _SCAN_BYTES
 
     def finish(self) -> Reply:
+        self._scan()
         rest, self._partial = b"".join(self._partial), []
         if rest.strip():
             # A last event may lack its blank line. One that was cut short is no fault.
-            self._scan()
             unreadable = self.unreadable
             self._take(_with_line_feeds(rest) + b"\n\n")
             self._scan()
             self.unreadable = unreadable or not (self._events or b"data:" in rest)
-        self._scan()
         if self._lead or self._call_id:
             return replace(self._reply, lead=self._lead, call_id=self._call_id)
         return self._reply
