@@ -151,17 +151,23 @@ _ROLES: Final = _COLUMNS["role"][1]
 MARKS: Final = _COLUMNS["mark"][1]
 
 
-def column(rows: bytes, name: str) -> "memoryview[int]":
+def column(rows: bytes | bytearray, name: str) -> "memoryview[int]":
     code, stride = _COLUMNS[name]
     view: memoryview[int] = memoryview(rows).cast(code)
     return view[stride]
 
 
+def with_last_mark(message: bytes, mark: int, span: int) -> bytes:
+    """A message's rows, once a marker on its last block has made it `span` bytes long."""
+    rows = bytearray(message)
+    column(rows, "span")[0], rows[MARKS.start - ROW_BYTES] = span, mark
+    return bytes(rows)
+
+
 def assemble(
-    api: Api, envelope: Envelope, route: Route, messages: bytes, size: int, source: Source
+    api: Api, envelope: Envelope, route: Route, rows: bytes, size: int, source: Source
 ) -> Prompt:
-    """Join the envelope's rows and the messages' rows, and find where the layers meet."""
-    rows = envelope.rows + messages
+    """Find where the layers meet. `rows` begin with the envelope's; `size` is the messages'."""
     roles, marks = rows[_ROLES], rows[MARKS]
     end = len(roles)
     if envelope.automatic_mark and end:

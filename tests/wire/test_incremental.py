@@ -12,6 +12,8 @@ from otel_prefixcache.wire.requests import RequestReader
 
 # Text that looks like the structure around it.
 SNIPPETS = ['"messages":[', '"input":[', "]", "},{", "é✓", '\\"', "settled", "word " * 40]
+SNIPPETS += [',"cache_control":{"type":"ephemeral"}}]}']
+MARKERS = [{"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}, {}, None]
 
 
 def text(rng):
@@ -23,7 +25,7 @@ class Conversation:
         self.rng, self.api = rng, api
         self.field = DIALECTS[api].messages_field
         self.fields = {"model": "m", "tools": [self.tool() for _ in range(3)]}
-        self.turns = [self.turn(0)]
+        self.turns = [self.turn(number) for number in range(rng.choice([1, 40]))]
         self.order = [self.field]
 
     def tool(self):
@@ -54,12 +56,14 @@ class Conversation:
                 fields["tool_choice"] = rng.choice(["auto", "none", ["x"]])
             case 6:
                 self.order = rng.sample([self.field, *fields], k=len(fields) + 1)
+            case 7 | 8:
+                del turns[rng.randrange(2) : 3]
 
     def body(self):
         turns = json.loads(json.dumps(self.turns))
         for turn in turns[-self.rng.randrange(1, 5) :][::2]:
             if isinstance(turn["content"], list):
-                turn["content"][-1]["cache_control"] = {"type": "ephemeral"}
+                turn["content"][-1]["cache_control"] = self.rng.choice(MARKERS)
         if self.api != "messages" and "system" in self.fields:
             content = self.rng.choice([self.fields["system"], [{"type": "text"}, {"role": "x"}]])
             turns.insert(0, {"role": "system", "content": content})
@@ -89,3 +93,18 @@ def test_an_incremental_read_equals_a_full_one(api, seed, memory):
         respelled = read_prompt(api, json.dumps(json.loads(body), indent=1).encode())
         assert everything(prompt)[1] == everything(respelled)[1]
         assert prompt.digests == respelled.digests
+
+
+@pytest.mark.parametrize("marker", MARKERS)
+@pytest.mark.parametrize("inner", [None, {"type": "ephemeral", "ttl": "1h"}])
+def test_a_marker_reads_the_same_wherever_it_stands_in_its_block(marker, inner):
+    """One at the very end of a message is cut off before the message is parsed."""
+    found = [{"type": "text", "text": "Found", "cache_control": inner}]
+    result = {"type": "tool_result", "tool_use_id": "t1", "content": found}
+
+    def prompt(block):
+        messages = [{"role": "user", "content": [{"type": "text", "text": "First"}, block]}]
+        body = json.dumps({"messages": messages}, separators=(",", ":")).encode()
+        return everything(read_prompt("messages", body))
+
+    assert prompt(result | {"cache_control": marker}) == prompt({"cache_control": marker} | result)

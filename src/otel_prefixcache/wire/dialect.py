@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import msgspec
+from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from otel_prefixcache.prompt import (
@@ -55,14 +56,18 @@ class Unreadable(ValueError):
     """A body that is not what its API describes. The message holds none of its text."""
 
 
-class Dialect(NamedTuple):
+class Dialect(Struct, frozen=True, eq=False, kw_only=True):
     api: Api
+    seed: int  # keeps its hashes of bytes apart from another API's
     messages_field: str
+    opener: bytes  # that field's name and bracket, as the SDKs write them
     system_field: str | None
     option_fields: tuple[str, ...]  # the other fields that `options` reads
     options: Callable[[Json], Json]  # those fields -> keywords of an Envelope
     parts: Callable[[Json], list[Part]]  # a message -> its blocks
     merges_messages: bool  # adjacent messages of one role render as one
+    # Matches a marker that ends a message's last block, and captures it and what follows it.
+    closing_marker: re.Pattern[bytes] | None = None
     reply: Callable[[bytes], Reply]
     is_token: Callable[[bytes], bool]  # whether a stream event carries generated output
     fold: Callable[[Reply, bytes], Reply]  # applies an event that `wanted` found
@@ -73,10 +78,8 @@ class Dialect(NamedTuple):
     call_id: re.Pattern[bytes] | None = None  # captures a tool call's id
 
 
-def mark_of(value: Any) -> int:
+def mark_of(value: Json) -> int:
     """The breakpoint on a block or message."""
-    if type(value) is not dict:
-        return UNMARKED
     marker = value.get("cache_control") or value.get("prompt_cache_breakpoint")
     return _TTL_MARKS.get(marker.get("ttl"), MARKED) if marker else UNMARKED
 
@@ -93,43 +96,52 @@ def tool_part(tool: Json) -> Part:
     return ("", tool, TOOL, OTHER, named.get("name") or tool.get("type"))
 
 
-def pack(part: Part, span: int = 0, salt: int = 0, mark: int = UNMARKED) -> tuple[bytes, int]:
-    """A block's row, and its size."""
-    _, value, role, form, name = part
-    image, lead = False, 0
-    if type(value) is dict:
-        mark = mark_of(value) or mark
-    if text := lone_text(value):
-        data = text[0].encode()
-        size = len(data)
-        lead = 0 if role == USER else lead_of(text[0])
-        form = TEXT if form == OTHER else form
-    else:
-        data = encode(canonical(value))
-        size = len(data)
-        if form in (OTHER, RESULT) and type(value) is dict:
-            for block in _with_children(value):
-                mark = mark or mark_of(block)
-                image = image or block.get("type") in _IMAGE_TYPES
-                if image or block.get("type") in _FILE_TYPES:
-                    size = min(size, _MEDIA_SIZE)
-        if name and role != USER:
-            lead = lead_of(name)
-    identity = digest = xxh3_64_intdigest(data, role)
-    if name:
-        identity = xxh3_64_intdigest(name.encode(), form)
-    elif role == SYSTEM:
-        # With `lead`, this finds a system prompt again when either end of it holds still.
-        identity = xxh3_64_intdigest(data[-48:])
-    size += _BLOCK_OVERHEAD
-    return ROW.pack(digest ^ salt, identity, lead, span, size, role, form, mark, image), size
+def pack(
+    parts: list[Part], span: int = 0, salt: int = 0, last_mark: int = UNMARKED
+) -> tuple[bytes, int]:
+    """The blocks' rows, and their size. The first gets `span` and `salt`."""
+    rows: list[bytes] = []
+    total = 0
+    for _, value, role, form, name in parts:
+        mark = mark_of(value) if type(value) is dict else UNMARKED
+        if last_mark and len(rows) == len(parts) - 1:
+            mark = mark or last_mark
+        image, lead = False, 0
+        if text := lone_text(value):
+            data = text[0].encode()
+            size = len(data)
+            lead = 0 if role == USER else lead_of(text[0])
+            form = TEXT if form == OTHER else form
+        else:
+            data = encode(canonical(value))
+            size = len(data)
+            if form in (OTHER, RESULT) and type(value) is dict:
+                mark, image, size = _with_media(value, mark, size)
+            if name and role != USER:
+                lead = lead_of(name)
+        identity = digest = xxh3_64_intdigest(data, role)
+        if name:
+            identity = xxh3_64_intdigest(name.encode(), form)
+        elif role == SYSTEM:
+            # With `lead`, this finds a system prompt again when either end of it holds still.
+            identity = xxh3_64_intdigest(data[-48:])
+        size += _BLOCK_OVERHEAD
+        rows.append(ROW.pack(digest ^ salt, identity, lead, span, size, role, form, mark, image))
+        total += size
+        span = salt = 0
+    return b"".join(rows), total
 
 
-def _with_children(value: Json) -> list[Json]:
-    children = value.get("content") or value.get("output")
-    if type(children) is list:
-        return [value, *(child for child in children if type(child) is dict)]
-    return [value, children] if type(children) is dict else [value]
+def _with_media(value: Json, mark: int, size: int) -> tuple[int, bool, int]:
+    """A block's mark, whether it has an image, and its size, given what it is and holds."""
+    children, image = value.get("content") or value.get("output"), False
+    for block in (value, *children) if type(children) is list else (value, children):
+        if type(block) is dict:
+            mark, kind = mark or mark_of(block), block.get("type")
+            image = image or kind in _IMAGE_TYPES
+            if image or kind in _FILE_TYPES:
+                size = min(size, _MEDIA_SIZE)
+    return mark, image, size
 
 
 def pick(fields: Json, defaults: Json) -> dict[str, bytes]:
@@ -137,11 +149,12 @@ def pick(fields: Json, defaults: Json) -> dict[str, bytes]:
     found = {}
     for path, default in defaults.items():
         outer, _, inner = path.partition(".")
-        value = fields.get(outer)
-        if value is not None and inner:
-            value = value.get(inner) if type(value) is dict else None
-        if value is not None and value != default:
-            found[path] = encode(canonical(value))
+        if outer in fields:
+            value = fields[outer]
+            if inner:
+                value = value.get(inner) if type(value) is dict else None
+            if value is not None and value != default:
+                found[path] = encode(canonical(value))
     return found
 
 

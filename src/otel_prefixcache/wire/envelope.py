@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any, Final
 
-from msgspec import Raw, defstruct
+from msgspec import Raw, Struct, defstruct
 from msgspec.json import Decoder
 from msgspec.structs import asdict
 from xxhash import xxh3_64_intdigest
@@ -25,11 +25,24 @@ from otel_prefixcache.wire.dialect import (
 # Claude Code opens its system prompt with this. Anthropic strips it; other servers do not.
 _BILLING_HEADER: Final = "x-anthropic-billing-header:"
 _ENVELOPE_BYTES: Final = 700
-_TOOL_SEED: Final = 1
+_ONE_TOOL, _ALL_TOOLS = 1, 2
 
-# Rows, and their total size.
-Packed = tuple[bytes, int]
 split_array: Final = Decoder(list[Raw]).decode
+
+
+class Frame(Struct, frozen=True, gc=False):
+    """Stands for the bytes before and after a body's messages."""
+
+    digest: int
+    after_length: int
+    envelope: Envelope
+    system: slice | None  # where the system field is, from the end, if it follows the messages
+
+
+class _Tools(Struct, frozen=True, gc=False):
+    rows: bytes
+    size: int
+    deferred: int  # a hash of those that have no row, or 0
 
 
 @cache
@@ -59,45 +72,82 @@ def is_deferred(tool: Json) -> bool:
     return bool(tool.get("defer_loading") or (tool.get("function") or {}).get("defer_loading"))
 
 
-def system_parts(dialect: Dialect, fields: Json) -> tuple[list[Part], str | None]:
+def system_parts(dialect: Dialect, raw: Raw | bytes) -> tuple[list[Part], str | None]:
     """The system field's blocks, and the billing header that was left out of them."""
-    name = dialect.system_field
-    if not name or not len(fields[name]):
+    if not (dialect.system_field and len(raw)):
         return [], None
-    parts = content_parts(name, decode(fields[name]), SYSTEM)
+    parts = content_parts(dialect.system_field, decode(raw), SYSTEM)
     first = lone_text(parts[0][1]) if parts else None
     if first and first[1] and first[0].startswith(_BILLING_HEADER):
         return parts[1:], first[0]
     return parts, None
 
 
-def read_envelope(dialect: Dialect, fields: Json, memo: BoundedMap[int, Packed]) -> Envelope:
-    options = dialect.options(fields)
-    tools, deferred = [], []
-    for raw in tool_elements(fields):
-        key = xxh3_64_intdigest(raw, _TOOL_SEED)
-        packed = memo.get(key)
-        if packed is None:
-            tool = decode(raw)
-            packed = (b"", 0) if is_deferred(tool) else pack(tool_part(tool))
-            memo.put(key, packed, 4 * ROW_BYTES)
-        if packed[0]:
-            tools.append(packed)
-        else:
-            deferred.append(key)
-    if deferred:
-        options["hints"]["tools"] = encode(f"{xxh3_64_intdigest(encode(deferred)):x}")
-    system, billing_header = system_parts(dialect, fields)
-    if billing_header:
-        options["hints"][f"{dialect.system_field}[0].text"] = encode(billing_header)
-    blocks = tools + [pack(part) for part in system]
-    rows = b"".join([row for row, _ in blocks])
-    kept = (rows, *options["settings"].values(), *options["hints"].values())
-    return Envelope(
-        model=text_of(fields.get("model")),
-        rows=rows,
-        weight=_ENVELOPE_BYTES + sum(map(len, kept)),
-        tool_count=len(tools),
-        size=sum([size for _, size in blocks]),
-        **options,
-    )
+def _locate(name: str | None, raw: Raw, body: bytes, stop: int) -> slice | None:
+    key = f'"{name}":'.encode()
+    at = body.find(key, stop) + len(key) if len(raw) else 0
+    found = at > stop and body.startswith(raw, at)
+    return slice(at - len(body), at + len(raw) - len(body)) if found else None
+
+
+def frame_digest(dialect: Dialect, body: memoryview, start: int, stop: int) -> int:
+    return xxh3_64_intdigest(body[stop:], xxh3_64_intdigest(body[:start], dialect.seed))
+
+
+class EnvelopeReader:
+    def __init__(self, memory: int) -> None:
+        self.latest: Frame | None = None
+        self._frames: BoundedMap[int, Frame] = BoundedMap(memory // 2)
+        self._tools: BoundedMap[int, _Tools] = BoundedMap(memory // 2)
+
+    def read(self, dialect: Dialect, fields: Json, body: bytes, start: int, stop: int) -> Frame:
+        """`fields` are the body's, whose messages run from `start` to `stop`."""
+        digest = frame_digest(dialect, memoryview(body), start, stop)
+        frame = self._frames.get(digest)
+        if frame is None:
+            system = fields.get(dialect.system_field or "", Raw())
+            envelope = self._envelope(dialect, fields, system)
+            place = _locate(dialect.system_field, system, body, stop)
+            frame = Frame(digest, len(body) - stop, envelope, place)
+            self._frames.put(digest, frame, envelope.weight)
+        self.latest = frame
+        return frame
+
+    def _envelope(self, dialect: Dialect, fields: Json, system: Raw) -> Envelope:
+        options, tools = dialect.options(fields), self._all_tools(fields)
+        settings, hints = options["settings"], options["hints"]
+        if tools.deferred:
+            hints["tools"] = encode(f"{tools.deferred:x}")
+        parts, billing_header = system_parts(dialect, system)
+        if billing_header:
+            hints[f"{dialect.system_field}[0].text"] = encode(billing_header)
+        rows, size = pack(parts)
+        rows = tools.rows + rows
+        weight = _ENVELOPE_BYTES + sum(map(len, (rows, *settings.values(), *hints.values())))
+        model, tool_count = text_of(fields.get("model")), len(tools.rows) // ROW_BYTES
+        return Envelope(model, rows, tool_count, tools.size + size, weight, **options)
+
+    def _all_tools(self, fields: Json) -> _Tools:
+        key = xxh3_64_intdigest(fields["tools"], _ALL_TOOLS)
+        tools = self._tools.get(key)
+        if tools is None:
+            each = [self._one_tool(raw) for raw in tool_elements(fields)]
+            deferred = [tool.deferred for tool in each if tool.deferred]
+            tools = _Tools(
+                b"".join([tool.rows for tool in each]),
+                sum([tool.size for tool in each]),
+                xxh3_64_intdigest(encode(deferred)) if deferred else 0,
+            )
+            self._tools.put(key, tools, len(tools.rows) + 3 * ROW_BYTES)
+        return tools
+
+    def _one_tool(self, raw: Raw) -> _Tools:
+        key = xxh3_64_intdigest(raw, _ONE_TOOL)
+        tool = self._tools.get(key)
+        if tool is None:
+            value = decode(raw)
+            tool = (
+                _Tools(b"", 0, key) if is_deferred(value) else _Tools(*pack([tool_part(value)]), 0)
+            )
+            self._tools.put(key, tool, 4 * ROW_BYTES)
+        return tool

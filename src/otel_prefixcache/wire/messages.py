@@ -208,12 +208,15 @@ def _is_token(data: bytes) -> bool:
 
 DIALECT = Dialect(
     api="messages",
+    seed=1,
     messages_field="messages",
+    opener=b'"messages":[',
     system_field="system",
     option_fields=(*_SETTINGS, *_HINTS, "cache_control", "thread"),
     options=_options,
     parts=_parts,
     merges_messages=True,
+    closing_marker=re.compile(rb',("cache_control":\{[\w":,]+\})(\}\]\})\Z'),
     reply=_reply,
     is_token=_is_token,
     fold=_fold,
