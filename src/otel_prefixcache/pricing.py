@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Annotated, Any, Final, NamedTuple
+from typing import Annotated, Any, Final
 
 from msgspec import Meta, Struct
 
@@ -43,7 +43,7 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
     cache_write_long: _PerMillion | None = None
 
 
-class Rates(NamedTuple):
+class Rates(Struct, frozen=True, gc=False):
     """US dollars per token."""
 
     input: float

@@ -70,7 +70,7 @@ class Route(Struct, frozen=True, gc=False):
 
     model: str | None = None  # clouds move it into the URL
     endpoint: str | None = None
-    workspace: str | None = None
+    workspace: bytes | None = None
     betas: str | None = None
 
 

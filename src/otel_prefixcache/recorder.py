@@ -6,8 +6,9 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
+from msgspec import Struct
 from msgspec.structs import replace
 from opentelemetry import baggage, context, metrics, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
@@ -33,32 +34,18 @@ _log = logging.getLogger("otel_prefixcache")
 _BAGGAGE_KEYS: Final = (n.CONVERSATION_ID, "session.id")
 _MAX_NAME: Final = 256
 _NO_REPLY: Final = Reply()
+_NO_ROUTE: Final = Route()
 _PROCESS_KEY: Final = os.urandom(32)
 
 
-class Server(NamedTuple):
+class Server(Struct, frozen=True):
     provider: str
     address: str | None
     port: int | None
 
 
-class Call:
+class Call(Struct, eq=False):
     """A call in flight. The hooks fill in its fields, then hand it to `Recorder.finish`."""
-
-    route = Route()
-    body: bytes | None = None
-    resends = 0
-    streamed = False
-    batch = False
-    timed = True  # false when only the result was seen
-    answered: float | None = None  # when the reply's headers came
-    first_token: float | None = None
-    reply = _NO_REPLY
-    error: str | None = None
-    stack: observers.Stack = ()
-    asked: bytes | None = None  # its messages' digests, if they were needed before it ended
-    # Set when other calls are still open, since its previous turn may be among them.
-    end_previous_turn: "Callable[[Call, Prompt], None] | None" = None
 
     api: Api
     server: Server
@@ -66,10 +53,25 @@ class Call:
     primary: bool
     name: str | None
     session: naming.Session | None
+    stack: observers.Stack
     span: Span
     context: context.Context  # the caller's, with the span in it
     started: float
     epoch: float  # added to the clock's readings, gives the time of day
+
+    route: Route = _NO_ROUTE
+    body: bytes | None = None
+    resends: int = 0
+    streamed: bool = False
+    batch: bool = False
+    timed: bool = True  # false when only the result was seen
+    answered: float | None = None  # when the reply's headers came
+    first_token: float | None = None
+    reply: Reply = _NO_REPLY
+    error: str | None = None
+    asked: bytes | None = None  # its messages' digests, if they were needed before it ended
+    # Set when other calls are still open, since its previous turn may be among them.
+    end_previous_turn: "Callable[[Call, Prompt], None] | None" = None
 
 
 class Recorder:
@@ -106,43 +108,46 @@ class Recorder:
         self._metrics.before_collection = self.ledger.settle
 
     def start(
-        self, api: Api, server: Server, model: str | None, alone: bool, name: str | None = None
+        self,
+        api: Api,
+        server: Server,
+        model: str | None,
+        alone: bool,
+        parent: context.Context,
+        name: str | None = None,
     ) -> Call:
         """`alone` says that nothing else records the call. `name` is the client's own id for it."""
-        call = Call()
-        call.api, call.server, call.model = api, server, model
         mode = self.settings.genai_usage
-        call.primary = primary = alone if mode == "auto" else mode == "always"
-        parent = context.get_current()
-        call.session = session = naming.current.get()
-        call.name = session.id if session else (parent and _baggage_name(parent)) or name
-        if observers.subscribed:
-            call.stack = observers.calling_stack()
-        call.span = self._tracer.start_span(
+        primary = alone if mode == "auto" else mode == "always"
+        session = naming.current.get()
+        name = session.id if session else (parent and _baggage_name(parent)) or name
+        stack = observers.calling_stack() if observers.subscribed else ()
+        span = self._tracer.start_span(
             (f"chat {model}" if model else "chat") if primary else n.TURN_SPAN,
             parent,
             SpanKind.CLIENT if primary else SpanKind.INTERNAL,
             attributes.at_start(server.provider, model, primary),
         )
-        call.context = trace.set_span_in_context(call.span, parent)
-        now, call.started = time.time(), self.clock()
+        inside = trace.set_span_in_context(span, parent)
+        now, started = time.time(), self.clock()
         # The clock stops while the machine sleeps, and a provider's cache goes on ageing.
-        if now - call.started > self._epoch + 1 and self._in_real_time:
-            self._epoch = now - call.started
-        call.epoch = self._epoch
-        return call
+        if now - started > self._epoch + 1 and self._in_real_time:
+            self._epoch = now - started
+        return Call(
+            api, server, model, primary, name, session, stack, span, inside, started, self._epoch
+        )
 
     def finish(self, call: Call) -> None:
         """End a call or, for a background response, keep it open until its result is fetched."""
-        reply, ending = call.reply, [call]
+        reply = call.reply
         if reply.background and reply.id:
             if reply.pending:
                 call.error = None  # the response goes on, even if its stream broke
-                ending = self.background.hold(reply.id, call, len(call.body or b""))
-            else:
-                self.background.first_sight(reply.id)
-        for each in ending:
-            self._end(each)
+                for given_up in self.background.hold(reply.id, call, len(call.body or b"")):
+                    self._end(given_up)
+                return
+            self.background.first_sight(reply.id)
+        self._end(call)
 
     def is_answered_in(self, call: Call, later: Prompt) -> bool:
         """Whether a later history holds all of an unfinished call's, and a reply to it."""
@@ -217,27 +222,15 @@ class Recorder:
         if reply.background and reply.usage and prompt and prompt.envelope.window in WINDOW_SHARES:
             reply = replace(reply, usage=replace(reply.usage, tier=prompt.envelope.window))
         model = (prompt and prompt.model) or call.model or reply.model
+        cost = self.faults.guarded("prices", self.ledger.price, model, reply, verdict, call.batch)
+        server, started = call.server, call.epoch + call.started
+        duration = ended - call.started if call.timed else None
+        ttft = None if call.first_token is None else call.first_token - call.started
+        # By position, since msgspec takes several times as long to match this many keywords.
         turn = Turn(
-            api=call.api,
-            provider=call.server.provider,
-            model=model,
-            started=call.epoch + call.started,
-            duration=ended - call.started if call.timed else None,
-            ttft=None if call.first_token is None else call.first_token - call.started,
-            streamed=call.streamed,
-            batch=call.batch,
-            conversation_id=name,
-            server_address=call.server.address,
-            server_port=call.server.port,
-            resends=call.resends,
-            error=error,
-            reply=reply,
-            hashes=hashes,
-            verdict=verdict,
-            cost=self.faults.guarded(
-                "prices", self.ledger.price, model, reply, verdict, call.batch
-            ),
-        )
+            call.api, server.provider, model, started, duration, ttft, call.streamed, call.batch,
+            name, server.address, server.port, call.resends, error, reply, hashes, verdict, cost,
+        )  # fmt: skip
         self.faults.guarded("prices", self.ledger.add_turn, turn, call.session)
         return turn, prompt
 

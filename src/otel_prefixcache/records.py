@@ -103,7 +103,7 @@ class Cost(Struct, frozen=True, gc=False):
     uncached_usd: float  # what the call would have cost with no cache at all
 
 
-class Turn(Struct, frozen=True, kw_only=True, gc=False):
+class Turn(Struct, frozen=True, gc=False):
     """One finished model call."""
 
     api: Api

@@ -1,6 +1,6 @@
 """One call against the earlier one that it could reuse. Usage says whether; the diff, why."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from otel_prefixcache.analysis.comparison import Comparison
 from otel_prefixcache.analysis.expectation import (
@@ -23,7 +23,7 @@ from otel_prefixcache.analysis.rules import UNKNOWN, Rules
 from otel_prefixcache.records import Miss, Outcome, Reply, Usage
 
 
-class Baseline(NamedTuple):
+class Baseline(Struct, frozen=True, gc=False):
     """What an earlier call left for this one to read."""
 
     earlier: Sent
@@ -32,7 +32,7 @@ class Baseline(NamedTuple):
     reusable: Tokens
 
 
-class Judgement(NamedTuple):
+class Judgement(Struct, frozen=True, gc=False):
     outcome: Outcome
     miss: Miss | None = None
     missed: int | None = None
@@ -82,6 +82,8 @@ def judge(baseline: Baseline | None, later: Sent, reply: Reply, rules: Rules) ->
         return Judgement("unreported", baseline.comparison.explain() if baseline else None)
     read = usage.cache_read
     if baseline:
+        if read >= baseline.reusable.count > 0:
+            return _HIT
         expected = baseline.reusable.at_most(usage.input)
         cacheable = read or expected.count - expected.error >= (rules.minimum or 0)
         if not cacheable or expected.count - read <= tolerance(expected, rules):
@@ -121,7 +123,7 @@ def _too_short_by_evidence(baseline: Baseline, usage: Usage, rules: Rules) -> bo
 
 
 def _explain(baseline: Baseline, later: Sent, reply: Reply, expected: Tokens, rules: Rules) -> Miss:
-    earlier, comparison, stable, _ = baseline
+    earlier, comparison, stable = baseline.earlier, baseline.comparison, baseline.stable
     appended = 0 if later.prompt.server_side else comparison.shared + comparison.shift
     return (
         comparison.explain()

@@ -65,7 +65,7 @@ class Line:
         self.variants = 0  # first calls in a row whose heads differed by a few words
 
     def remember(self, blocks: int, tokens: Tokens, started: float) -> None:
-        self.past.extend((blocks, tokens.count, tokens.error, started))
+        self.past.fromlist([blocks, tokens.count, tokens.error, started])
         if len(self.past) > 4 * _PAST_TURNS:
             del self.past[: 2 * _PAST_TURNS]
 

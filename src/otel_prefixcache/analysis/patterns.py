@@ -75,7 +75,7 @@ class Curve:
         reusable = min(earlier_input, input_tokens)
         short = reusable - cache_read > step
         shortfall = reusable - cache_read if short and missed is not False else 0
-        lost = shortfall > (0 if missed else _rounding(reusable))
+        lost = shortfall > 0 and (missed or shortfall > _rounding(reusable))
         deep = short and 2 * cache_read < reusable
         dropped = deep or (lost and self._is_shallow_drop(gain, missed))
         self._deep = (self._deep << 1 | deep) & _KEPT_MASK
@@ -83,7 +83,7 @@ class Curve:
         self._falls = (self._falls << 1 | (gain <= 0)) & _WINDOW_MASK
         self._low = self._low + 1 if shortfall and 10 * cache_read < input_tokens else 0
         self._trailing = self._trailing + 1 if missed and gain > _WOBBLE else 0
-        past_step = bool(missed) or shortfall > min(_WIDEST_STEP, 2 * cache_read)
+        past_step = missed or shortfall > _WIDEST_STEP or shortfall > 2 * cache_read
         # A read that wobbles may only be waiting for the provider's next step.
         self._follow_level(gain, stuck=lost and (past_step or abs(gain) <= 1))
         self.pattern = self._name()

@@ -67,8 +67,8 @@ class Tracker:
         placed = self._follow(found, sent, rules) if found else None
         line, baseline = placed or self._begin(sent, name, rules)
 
-        outcome, miss, missed, gap, lifetime = judge(baseline, sent, reply, rules)
-        session = line.session
+        judgement = judge(baseline, sent, reply, rules)
+        outcome, miss, session = judgement.outcome, judgement.miss, line.session
         session.turns += 1
         line.turn = session.turns
         if usage and usage.cache_read is not None:
@@ -82,6 +82,7 @@ class Tracker:
         self._file(line, sent, reply, scope, first=not placed)
 
         pattern = session.curve.pattern
+        missed, gap, lifetime = judgement.missed, judgement.gap, judgement.lifetime
         verdict = Verdict(session.id, line.turn, outcome, pattern, miss, missed, gap, lifetime)
         unhealthy = pattern not in ("healthy", "undetermined")
         if miss and unhealthy and self._on_unhealthy and miss.cause not in session.warned:

@@ -13,6 +13,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, Final
 
+from msgspec import Struct
 from opentelemetry import context, trace
 
 from otel_prefixcache.hooks.lifetime import Listener, OpenCall
@@ -20,7 +21,7 @@ from otel_prefixcache.hooks.patches import Method, Patches, Wrap, around
 from otel_prefixcache.hooks.peers import bypassers, descendants, is_suppressed, unsuppressed
 from otel_prefixcache.hooks.results import BACKGROUND_URL, BATCH_URL, BatchResults, Retrieval
 from otel_prefixcache.hooks.sdks import Sdk
-from otel_prefixcache.hooks.taps import header, tap
+from otel_prefixcache.hooks.taps import headers_of, joined_header, tap
 from otel_prefixcache.prompt import Route
 from otel_prefixcache.recorder import Recorder, Server
 from otel_prefixcache.records import Api
@@ -32,18 +33,16 @@ from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFi
 _MOST_SERVERS: Final = 256
 
 
-class _Request:
+class _Request(Struct):
     """One run of `request`."""
 
-    def __init__(self, open_call: OpenCall, client: Any, endpoint: str) -> None:
-        self.open_call = open_call
-        self.client = client
-        self.endpoint = endpoint
-        self.sent: Any = None
-        self.hides_usage = False
-        self.outer = _running.get()
-        self.token = context.attach(open_call.call.context)
-        _running.set(self)
+    open_call: OpenCall
+    client: Any
+    endpoint: str
+    outer: "_Request | None"
+    token: Any  # of the context that holds the call's span
+    sent: Any = None
+    hides_usage: bool = False
 
 
 class _Unrecorded:
@@ -194,13 +193,15 @@ class ClientHooks:
         self._end(running, error)
 
     def _begin(self, client: Any, args: Any, kwargs: dict[str, Any]) -> _Request | None:
+        recorder = self._recorder
         try:
             options = args[1] if len(args) > 1 else kwargs["options"]
             api = self._sdk.api_of(options) if self._patches.active else None
             if api is None:
                 return None
+            parent = context.get_current()
             # Logfire suppresses all else inside its own span, which says nothing of the cache.
-            muted = is_suppressed()
+            muted = is_suppressed(parent)
             if muted and not getattr(client, "_is_instrumented_by_logfire", False):
                 return None
             data, extra = options.json_data, options.extra_json
@@ -210,15 +211,19 @@ class ClientHooks:
             name = getattr(client, "_open_telemetry", _NO_OPTIONS).get("conversation_id")
             if muted:
                 with unsuppressed():
-                    call = self._recorder.start(api, server, model, False, name)
+                    call = recorder.start(api, server, model, False, context.get_current(), name)
                 call.context = trace.set_span_in_context(call.span)
             else:
-                call = self._recorder.start(api, server, model, self._sdk.is_alone(client), name)
+                alone = self._sdk.is_alone(client, parent)
+                call = recorder.start(api, server, model, alone, parent, name)
             call.streamed = bool(kwargs.get("stream"))
-            return _Request(OpenCall(self._recorder, call), client, endpoint)
+            open_call, token = OpenCall(recorder, call), context.attach(call.context)
+            running = _Request(open_call, client, endpoint, _running.get(), token)
+            _running.set(running)
         except Exception as error:
-            self._recorder.faults.internal("hooks", error)
+            recorder.faults.internal("hooks", error)
             return None
+        return running
 
     def _server_of(self, client: Any) -> tuple[Server, str]:
         url = client.base_url
@@ -234,14 +239,15 @@ class ClientHooks:
     def _listen(self, running: _Request, response: Any) -> None:
         open_call = running.open_call
         call = open_call.call
-        if call.answered is not None or not response.is_success:
+        if call.answered is not None or not 200 <= response.status_code < 300:
             return
         call.answered = self._recorder.clock()
-        self._note_request(running, header(response, self._sdk.workspace_header))
-        open_call.reader = self._reader(call.api, response, call.streamed)
+        headers = headers_of(response)
+        self._note_request(running, headers.get(self._sdk.workspace_header))
+        open_call.reader = self._reader(call.api, headers, call.streamed)
         if running.hides_usage and isinstance(open_call.reader, StreamReader):
             open_call.hidden_usage = UsageChunkFilter(is_usage_chunk)
-        open_call.tapped = tap(response, open_call)
+        open_call.tapped = tap(response, headers, open_call)
 
     def _listen_for_results(self, client: Any, arguments: dict[str, Any]) -> None:
         url, response = arguments["options"].url, arguments["response"]
@@ -249,28 +255,31 @@ class ClientHooks:
         if BATCH_URL.search(url) and response.is_success:
             listener = BatchResults(self._recorder, self._server_of(client)[0], url)
         elif BACKGROUND_URL.match(url) and response.is_success:
-            alone = self._sdk.is_alone(client)  # some instrumentors count what is retrieved
+            # Some instrumentors count what is retrieved.
+            alone = self._sdk.is_alone(client, context.get_current())
             listener = Retrieval(self._recorder, self._server_of(client)[0], alone)
-            listener.reader = self._reader("responses", response, arguments["stream"])
+            listener.reader = self._reader("responses", headers_of(response), arguments["stream"])
         else:
             return
-        if not tap(response, listener):
+        if not tap(response, headers_of(response), listener):
             listener.end()
 
-    def _reader(self, api: Api, response: Any, streamed: bool) -> StreamReader | BodyReader:
-        content_type = header(response, b"content-type") or ""
-        if not streamed and not content_type.startswith("text/event-stream"):
+    def _reader(
+        self, api: Api, headers: dict[bytes, bytes], streamed: bool
+    ) -> StreamReader | BodyReader:
+        content_type = headers.get(b"content-type", b"")
+        if not streamed and not content_type.startswith(b"text/event-stream"):
             return BodyReader(DIALECTS[api])
         framed = content_type.startswith(bedrock.CONTENT_TYPE)
         return (bedrock.FrameReader if framed else StreamReader)(
             DIALECTS[api], self._recorder.clock
         )
 
-    def _note_request(self, running: _Request, workspace: str | None = None) -> None:
+    def _note_request(self, running: _Request, workspace: bytes | None = None) -> None:
         call, request = running.open_call.call, running.sent
         if request is not None and call.body is None:
             call.body = getattr(request, "_content", None)
-            betas = header(request, b"anthropic-beta") if call.api == "messages" else None
+            betas = joined_header(request, b"anthropic-beta") if call.api == "messages" else None
             call.route = Route(call.model, running.endpoint, workspace, betas)
 
     def _end(self, running: _Request, error: BaseException | None) -> None:
@@ -279,7 +288,7 @@ class ClientHooks:
         if _running.get() is running:
             context.detach(running.token)
             _running.set(running.outer)
-        if not open_call.tapped:
+        if open_call.call.body is None:
             self._guarded(self._note_request, running)
         running.client = running.sent = None
         if error is not None or not open_call.tapped:

@@ -4,6 +4,8 @@ import atexit
 from functools import partial
 from typing import Final
 
+from opentelemetry import context
+
 from otel_prefixcache.hooks import interruptions
 from otel_prefixcache.hooks.peers import is_suppressed, unsuppressed
 from otel_prefixcache.prompt import Prompt
@@ -18,11 +20,10 @@ _watching_exit = False
 class Listener:
     """Takes a reply's bytes, and finishes once. Its methods never raise outside tests."""
 
-    reader: StreamReader | BodyReader | None = None
-    hidden_usage: UsageChunkFilter | None = None
-
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
+        self.reader: StreamReader | BodyReader | None = None
+        self.hidden_usage: UsageChunkFilter | None = None
         self._unread: list[bytes] = []
         self._room = 0
         self._last_event = b""
@@ -37,7 +38,7 @@ class Listener:
     def feed(self, chunk: bytes) -> bytes:
         """Returns the bytes to pass on. Most chunks cost one byte search here, and no more."""
         self._room -= len(chunk)
-        if self._room > 0 and chunk.find(self._last_event) < 0:
+        if self._room > 0 and not chunk.partition(self._last_event)[1]:  # faster than find
             self._unread.append(chunk)
             return chunk
         try:
@@ -76,7 +77,7 @@ class Listener:
             return
         if interruptions.collecting:
             interruptions.run_during_collection(partial(self._finish_safely, error))
-        elif is_suppressed():  # Logfire would drop the span
+        elif is_suppressed(context.get_current()):  # Logfire would drop the span
             with unsuppressed():
                 self._finish_safely(error)
         else:
@@ -97,11 +98,10 @@ class Listener:
 class OpenCall(Listener):
     """A call whose reply has not ended."""
 
-    tapped = False
-
     def __init__(self, recorder: Recorder, call: Call) -> None:
         super().__init__(recorder)
         self.call = call
+        self.tapped = False
 
     def finish(self, error: BaseException | None) -> None:
         recorder, call, reader = self.recorder, self.call, self.reader

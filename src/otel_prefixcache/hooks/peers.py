@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from inspect import unwrap
 from types import FrameType
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
+from msgspec import Struct
 from opentelemetry import context
 
 _SUPPRESSION_KEYS: Final = (context._SUPPRESS_INSTRUMENTATION_KEY, "suppress_instrumentation")
 
 
-class Peer(NamedTuple):
+class Peer(Struct, frozen=True):
     """Another instrumentor. Most record only some of the ways to reach a model."""
 
     module: str
@@ -59,8 +60,9 @@ def _function_of(method: Any) -> Any:
     return getattr(method, "__func__", method)
 
 
-def is_suppressed() -> bool:
-    return any(map(context.get_current().get, _SUPPRESSION_KEYS))
+def is_suppressed(current: context.Context) -> bool:
+    key, older_key = _SUPPRESSION_KEYS
+    return bool(current and (current.get(key) or current.get(older_key)))
 
 
 @contextmanager

@@ -3,6 +3,8 @@
 import re
 from typing import Any, Final
 
+from opentelemetry import context
+
 from otel_prefixcache.hooks.lifetime import Listener
 from otel_prefixcache.recorder import Recorder, Server
 from otel_prefixcache.records import Api, Reply
@@ -19,7 +21,7 @@ def _record(
     recorder: Recorder, api: Api, server: Server, reply: Reply, *, batch: bool, alone: bool = True
 ) -> None:
     """A call whose request this process did not see."""
-    call = recorder.start(api, server, reply.model, alone)
+    call = recorder.start(api, server, reply.model, alone, context.get_current())
     call.reply, call.batch, call.timed = reply, batch, False
     recorder.finish(call)
 

@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
+from msgspec import Struct
 from opentelemetry import trace
+from opentelemetry.context import Context
 
 from otel_prefixcache.hooks.peers import Peer
 from otel_prefixcache.recorder import Server
@@ -36,12 +38,12 @@ _LANGCHAIN_PEERS: Final = (
 )
 
 
-class Sdk(NamedTuple):
+class Sdk(Struct, frozen=True):
     package: str
     paths: dict[str, Api]
     workspace_header: bytes
     peers: tuple[Peer, ...]
-    traces_itself: Callable[[Any], bool]
+    traces_itself: Callable[[Any], bool] | None = None
 
     def api_of(self, options: Any) -> Api | None:
         api = self.paths.get(options.url.partition("?")[0])
@@ -60,15 +62,17 @@ class Sdk(NamedTuple):
         port = url.port or (443 if url.scheme == "https" else 80)
         return Server(provider, url.host, port), f"{url.host}:{port}{url.path}"
 
-    def is_alone(self, client: Any) -> bool:
+    def is_alone(self, client: Any, current: Context) -> bool:
         """Whether no one else will put this call's usage on a span."""
-        if self.traces_itself(client) or getattr(client, "_is_instrumented_by_logfire", False):
+        if self.traces_itself and self.traces_itself(client):
+            return False
+        if getattr(client, "_is_instrumented_by_logfire", False):
             return False
         for peer in self.peers:
             if peer.module in sys.modules and peer.records_this_call():
                 return False
         # A framework's own span for this very call.
-        parent: Any = trace.get_current_span()
+        parent: Any = trace.get_current_span(current) if current else None
         described = getattr(parent, "attributes", None)
         if not described or described.get(OPERATION) not in _INFERENCE_OPERATIONS:
             return True
@@ -111,6 +115,5 @@ OPENAI: Final = Sdk(
         Peer("openinference.instrumentation.litellm", "LiteLLMInstrumentor", _ANYWHERE),
         *_LANGCHAIN_PEERS,
     ),
-    lambda _client: False,
 )
 SDKS: Final = (ANTHROPIC, OPENAI)

@@ -5,26 +5,37 @@ Nothing here refers back to the response, so a dropped stream is freed as prompt
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from functools import lru_cache
-from typing import Any
+from operator import itemgetter
+from typing import Any, Final
 
 from otel_prefixcache.hooks.lifetime import Listener
 
-
-def header(message: Any, name: bytes) -> str | None:
-    """`headers.get` decodes every header, and raises inside for one that is absent."""
-    found = [value for _, lowered, value in message.headers._list if lowered == name]
-    return b",".join(found).decode("latin-1") if found else None
+_NAME_AND_VALUE: Final = itemgetter(1, 2)
 
 
-def tap(response: Any, listener: Listener) -> bool:
+def headers_of(message: Any) -> dict[bytes, bytes]:
+    """By lower-case name. `headers.get` decodes them all, and raises inside for an absent one."""
+    return dict(map(_NAME_AND_VALUE, message.headers._list))
+
+
+def joined_header(message: Any, name: bytes) -> str | None:
+    """For a header that may be given more than once."""
+    found = None
+    for _, lowered, value in message.headers._list:
+        if lowered == name:
+            found = found + b"," + value if found else value
+    return found.decode("latin-1") if found else None
+
+
+def tap(response: Any, headers: dict[bytes, bytes], listener: Listener) -> bool:
     """Returns whether the body is still to come. One that has been read is fed at once."""
     if hasattr(response, "_content"):
-        passed = listener.feed(response.content)
+        passed = listener.feed(response._content)
         if listener.hidden_usage:
             response._content = passed + listener.flush()
         return False
     # The transport's stream shows how the body ends; compressed bytes are read once decoded.
-    compressed = header(response, b"content-encoding") not in (None, "identity")
+    compressed = headers.get(b"content-encoding", b"identity") != b"identity"
     if compressed:
         response._decoder = _Decoder(response._get_content_decoder(), listener)
     stream = response.stream

@@ -10,6 +10,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 from msgspec.json import Decoder
+from opentelemetry import context
 
 from otel_prefixcache.hooks.lifetime import OpenCall
 from otel_prefixcache.hooks.patches import Method, Patches, around
@@ -82,8 +83,9 @@ class _Socket:
             self._end_first(next(iter(self._lanes)), error)
 
     def _open(self, event: _Event) -> OpenCall:
-        alone = OPENAI.is_alone(None)  # a framework may record these calls, but no client does
-        call = self._recorder.start("responses", self._server, text_of(event.model), alone)
+        parent = context.get_current()
+        alone = OPENAI.is_alone(None, parent)  # a framework may record these, but no client does
+        call = self._recorder.start("responses", self._server, text_of(event.model), alone, parent)
         call.streamed, call.route = True, Route(endpoint=self._endpoint)
         open_call = OpenCall(self._recorder, call)
         open_call.reader = StreamReader(DIALECTS["responses"], self._recorder.clock)

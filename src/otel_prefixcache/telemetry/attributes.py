@@ -1,7 +1,7 @@
 """A finished Turn as span attributes."""
 
 from otel_prefixcache.analysis.causes import CAUSES
-from otel_prefixcache.records import Turn, Verdict
+from otel_prefixcache.records import Turn, Usage, Verdict
 from otel_prefixcache.telemetry import names as n
 
 Attributes = dict[str, str | int | float | bool]
@@ -23,48 +23,64 @@ def at_start(provider: str, model: str | None, primary: bool) -> Attributes:
 
 
 def at_end(turn: Turn, primary: bool, excerpts: bool) -> Attributes:
-    reply, usage, verdict, cost = turn.reply, turn.reply.usage, turn.verdict, turn.cost
-    found: dict[str, str | int | float | bool | None] = {
-        n.RESPONSE_MODEL: reply.model,
-        n.RESPONSE_ID: reply.id,
-        n.CONVERSATION_ID: turn.conversation_id,
-        n.SERVER_ADDRESS: turn.server_address,
-        n.SERVER_PORT: turn.server_port,
-        n.REQUEST_STREAM: turn.streamed or None,
-        n.RESEND_COUNT: turn.resends or None,
-        n.ERROR_TYPE: turn.error,
-        n.TTFT: turn.ttft,
-    }
+    """What is unknown is left out. So are the flags and counts that are nearly always nothing."""
+    reply, verdict, cost = turn.reply, turn.verdict, turn.cost
+    found: Attributes = {}
+    if reply.model:
+        found[n.RESPONSE_MODEL] = reply.model
+    if reply.id:
+        found[n.RESPONSE_ID] = reply.id
+    if turn.conversation_id:
+        found[n.CONVERSATION_ID] = turn.conversation_id
+    if turn.server_address and turn.server_port:
+        found[n.SERVER_ADDRESS], found[n.SERVER_PORT] = turn.server_address, turn.server_port
+    if turn.streamed:
+        found[n.REQUEST_STREAM] = True
+    if turn.resends:
+        found[n.RESEND_COUNT] = turn.resends
+    if turn.error:
+        found[n.ERROR_TYPE] = turn.error
+    if turn.ttft is not None:
+        found[n.TTFT] = turn.ttft
     for layer, digest in turn.hashes.items():
         found[n.HASHES[layer]] = digest
-    if usage:
-        found[n.TOKENS_INPUT] = usage.input
-        found[n.TOKENS_CACHE_READ] = usage.cache_read
-        found[n.TOKENS_CACHE_CREATION] = usage.cache_creation
-        found[n.TOKENS_CACHE_CREATION_LONG] = usage.cache_creation_long or None
-        found[n.TOKENS_OUTPUT] = usage.output
-        found[n.HIT_RATIO] = usage.hit_ratio
-        if primary:
-            found[n.USAGE_INPUT] = usage.input
-            found[n.USAGE_OUTPUT] = usage.output
-            found[n.USAGE_CACHE_READ] = usage.cache_read
-            found[n.USAGE_CACHE_WRITE] = usage.cache_creation
+    if reply.usage:
+        _add_usage(found, reply.usage, primary)
     if verdict:
         found[n.SESSION_ID] = verdict.session_id
         found[n.TURN] = verdict.turn
         found[n.OUTCOME] = verdict.outcome
         found[n.PATTERN] = verdict.pattern
         if verdict.miss:
-            found.update(_of_miss(verdict, excerpts))
+            found |= {k: v for k, v in _of_miss(verdict, excerpts).items() if v is not None}
     if cost:
         found[n.COST] = cost.usd
-        found[n.COST_WASTED] = cost.wasted_usd if verdict and verdict.missed else None
+        if verdict and verdict.missed:
+            found[n.COST_WASTED] = cost.wasted_usd
     if reply.provider_reason:
         found[n.PROVIDER_MISS_REASON] = reply.provider_reason
-        found[n.PROVIDER_MISSED_TOKENS] = reply.provider_missed
+        if reply.provider_missed is not None:
+            found[n.PROVIDER_MISSED_TOKENS] = reply.provider_missed
     if turn.batch:
         found[n.BATCH] = True
-    return {name: value for name, value in found.items() if value is not None}
+    return found
+
+
+def _add_usage(found: Attributes, usage: Usage, primary: bool) -> None:
+    for ours, standard, tokens in (
+        (n.TOKENS_INPUT, n.USAGE_INPUT, usage.input),
+        (n.TOKENS_CACHE_READ, n.USAGE_CACHE_READ, usage.cache_read),
+        (n.TOKENS_CACHE_CREATION, n.USAGE_CACHE_WRITE, usage.cache_creation),
+        (n.TOKENS_OUTPUT, n.USAGE_OUTPUT, usage.output),
+    ):
+        if tokens is not None:
+            found[ours] = tokens
+            if primary:
+                found[standard] = tokens
+    if usage.cache_creation_long:
+        found[n.TOKENS_CACHE_CREATION_LONG] = usage.cache_creation_long
+    if (ratio := usage.hit_ratio) is not None:
+        found[n.HIT_RATIO] = ratio
 
 
 def _of_miss(verdict: Verdict, excerpts: bool) -> dict[str, str | int | float | None]:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from otel_prefixcache.wire.dialect import MALFORMED, Dialect, encode
 from otel_prefixcache.wire.streams import MAX_EVENT_BYTES, StreamReader, as_event
 
-CONTENT_TYPE: Final = "application/vnd.amazon.eventstream"
+CONTENT_TYPE: Final = b"application/vnd.amazon.eventstream"
 _PRELUDE: Final = struct.Struct(">III")  # the frame's length, its headers' length, a checksum
 _CHECKSUM_BYTES: Final = 4
 # A header's name, then 7 for a string, two bytes of length, and the string.
