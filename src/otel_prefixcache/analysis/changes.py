@@ -44,6 +44,8 @@ _NUMBER: Final = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _CUT_NOTICE: Final = re.compile(r"truncat|omitted|elided|snip|\.\.\.|…", re.IGNORECASE)
 _LIST_ITEM: Final = re.compile(r"(?:[^\s,;.\[\]{}()\"']|\.\b)+")
 _DIGITS: Final = re.compile(r"\d+")
+_FIGURES: Final = re.compile(r"[\d:./ T-]{1,40}")
+_NONZERO_DIGIT: Final = re.compile(r"[1-9]")
 _REACH: Final = 48  # how far around a difference a timestamp or id can stretch
 _MAX_COMPARED: Final = 1 << 18  # characters; a longer changed stretch is judged by its start
 
@@ -148,7 +150,8 @@ def compare_text(path: str, old: str, new: str) -> Difference:
 
 def _classify(old: str, new: str, at: int, same_end: int) -> Change:
     old_middle, new_middle = old[at : len(old) - same_end], new[at : len(new) - same_end]
-    if max(len(old_middle), len(new_middle)) <= _MAX_COMPARED:
+    comparable = len(old_middle) <= _MAX_COMPARED and len(new_middle) <= _MAX_COMPARED
+    if comparable and not _other_figures(old_middle, new_middle):
         # Widened, so that a word or number that the difference cuts through is seen whole.
         wide = [
             text[max(0, at - _REACH) : len(text) - max(0, same_end - _REACH)] for text in (old, new)
@@ -167,6 +170,13 @@ def _classify(old: str, new: str, at: int, same_end: int) -> Change:
     if at >= 16 and same_end < 16 and len(old_middle) > 4 * len(new_middle) + 100:
         return "truncated"  # cut short, with some other closing words
     return "edited" if old_middle else "added"
+
+
+def _other_figures(old: str, new: str) -> bool:
+    """Whether these are figures that no reordering or formatting can turn into each other."""
+    if not _FIGURES.fullmatch(old + new):
+        return False
+    return sorted(_NONZERO_DIGIT.findall(old)) != sorted(_NONZERO_DIGIT.findall(new))
 
 
 def _same_meaning(old: str, new: str, old_part: str, new_part: str) -> Change | None:

@@ -34,7 +34,8 @@ class _Splice:
         self.earlier, self.later, self.at, self.there = earlier, later, at, there
         self.blocks = earlier, at, later, there
         self.dropped, self.inserted = _realign(old, new)
-        self.swapped = bool(new) and old[0] != new[0] and sorted(old) == sorted(new[: len(old)])
+        moved = old[0] in new[1 : len(old)] and old[0] != new[0]
+        self.swapped = moved and sorted(old) == sorted(new[: len(old)])
 
     def is_compaction(self) -> bool:
         if COMPACTION in self.later.column("form", self.there, self.there + self.inserted):
@@ -92,6 +93,8 @@ def _realign(old: list[int], new: list[int]) -> tuple[int, int]:
     """How many blocks to skip on each side before the two run together again."""
     if new and old[0] == new[0]:
         return 1, 1  # the same call or result, edited
+    if new and old.count(new[0]) == 1:
+        return old.index(new[0]), 0
     positions: dict[int, list[int]] = {}
     for position, identity in enumerate(old):
         positions.setdefault(identity, []).append(position)

@@ -150,7 +150,7 @@ DIALECT = Dialect(
     is_token=_is_token,
     fold=lambda reply, data: _apply(reply, _decode(data)),
     wanted=(b'"prompt_', b'"error"'),
-    text_delta=re.compile(rb'"content": ?("(?:[^"\\]|\\.)*")'),
+    text_delta=re.compile(rb'"content": ?("[^"\\]*(?:\\.[^"\\]*)*")'),
     call_id=re.compile(rb'"tool_calls": ?\[\{(?:"index": ?0, ?)?"id": ?"([^"]+)"'),
     last_event=b"[DONE]",
 )

@@ -55,6 +55,7 @@ _HINTS: Json = {
     "inference_geo": None,
     "container.skills": [],
 }
+_STATUS_EVENTS = (b'{"type":"message_start"', b'{"type":"ping"', b'{"type": "ping"')
 
 
 def _options(fields: Json) -> Json:
@@ -201,6 +202,8 @@ def _fold(reply: Reply, data: bytes) -> Reply:
 
 
 def _is_token(data: bytes) -> bool:
+    if data.startswith(_STATUS_EVENTS):
+        return False
     event = decode(data)
     body = event.get("delta") or event.get("content_block") or {}
     return any(map(body.get, ("text", "thinking", "partial_json", "name")))
@@ -221,7 +224,8 @@ DIALECT = Dialect(
     is_token=_is_token,
     fold=_fold,
     wanted=(b'"usage"', b'"error"'),
-    text_delta=re.compile(rb'"text": ?("(?:[^"\\]|\\.)*")'),
-    call_id=re.compile(rb'"tool_use", ?"id": ?"([^"]+)"'),
+    text_delta=re.compile(rb'"text": ?("[^"\\]*(?:\\.[^"\\]*)*")'),
+    # It starts at a letter that no delta's own fields hold, which makes the search quick.
+    call_id=re.compile(rb'use"(?<="tool_use"), ?"id": ?"([^"]+)"'),
     last_event=b'"message_stop"',
 )

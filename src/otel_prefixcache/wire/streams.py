@@ -22,15 +22,14 @@ _LAST_EVENTS_BYTES: Final = 1024
 _TYPE_REACH: Final = 160  # an event's type is written at its start or its end
 _LF: Final = ord("\n")
 _BOM: Final = b"\xef\xbb\xbf"
+_USUAL_START: Final = re.compile(rb"(?:event:.*\n)?data: ?")
 _NO_REPLY: Final = Reply()
 
 
 def _payload(event: bytes) -> bytes:
-    start = event.find(b"data:")
-    if start == 0 or (start > 0 and event[start - 1] == _LF):
-        stop = event.find(_LF, start)
-        if stop >= len(event) - 2 and event.endswith(b"\n\n"):
-            return event[start + 5 : stop].strip()  # the usual event, with one line of data
+    usual = _USUAL_START.match(event)
+    if usual and event.find(_LF, usual.end()) == len(event) - 2 and event[-1] == _LF:
+        return event[usual.end() : -2].strip()  # one line of data
     lines = event.removeprefix(_BOM).split(b"\n")
     return b"\n".join([line[5:] for line in lines if line.startswith(b"data:")]).strip()
 
