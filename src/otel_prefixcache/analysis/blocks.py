@@ -1,6 +1,7 @@
 """Landmarks in one prompt, and how a block of one prompt differs from a block of another."""
 
 from collections.abc import Iterator
+from itertools import filterfalse
 from typing import Final
 
 from otel_prefixcache.analysis.changes import MECHANICAL, Difference, as_text, compare, presence
@@ -9,6 +10,9 @@ from otel_prefixcache.records import Change, Layer, Miss
 
 _FEW_WORDS: Final = 0.1  # of a block
 _STAMP_CHARACTERS: Final = 100  # what a few times and ids take up, however short their block
+_LONG_TEXT: Final = 2000  # characters
+_PHRASES: Final = 12
+_PHRASE_CHARACTERS: Final = 24
 _ASSISTANTS: Final = bytes([ASSISTANT])
 
 
@@ -74,16 +78,27 @@ def describe(
 
 def slight_edit(earlier: Prompt, at: int, later: Prompt, there: int) -> Change | None:
     """The kind of change between two blocks that are nearly the same."""
-    edit = describe(earlier, at, later, there)
+    if not (earlier.source and later.source and at < earlier.end and there < later.end):
+        return None
+    old, new = earlier.source.block(at), later.source.block(there)
+    edit = compare(old.value, new)
     if edit.changed_share <= _FEW_WORDS:
         return edit.change
-    if edit.change in ("timestamp", "identifier") and earlier.source and later.source:
+    if edit.change in ("timestamp", "identifier"):
         # A timestamp at the top of two otherwise different prompts does not make them one.
-        old = as_text(earlier.source.block(at).value)
-        kept = set(as_text(later.source.block(there).value).split())
-        gone = sum(len(word) for word in old.split() if word not in kept)
-        return edit.change if gone <= _STAMP_CHARACTERS + _FEW_WORDS * len(old) else None
+        return edit.change if _mostly_kept(as_text(old.value), as_text(new.value)) else None
     return edit.change if edit.change in MECHANICAL else None
+
+
+def _mostly_kept(old: str, new: str) -> bool:
+    if len(old) > _LONG_TEXT:
+        # Long texts have most of their words in common anyway, and are slow to split.
+        starts = range(0, len(old), len(old) // _PHRASES + 1)
+        if 3 * sum(old[at : at + _PHRASE_CHARACTERS] in new for at in starts) < _PHRASES:
+            return False
+    kept = set(new.split())
+    gone = sum(map(len, filterfalse(kept.__contains__, old.split())))
+    return gone <= _STAMP_CHARACTERS + _FEW_WORDS * len(old)
 
 
 def as_miss(cause: str, layer: Layer, difference: Difference) -> Miss:

@@ -46,6 +46,10 @@ _LIST_ITEM: Final = re.compile(r"(?:[^\s,;.\[\]{}()\"']|\.\b)+")
 _DIGITS: Final = re.compile(r"\d+")
 _FIGURES: Final = re.compile(r"[\d:./ T-]{1,40}")
 _NONZERO_DIGIT: Final = re.compile(r"[1-9]")
+_STEADY_LETTER: Final = re.compile(r"[g-mopqsv-zG-Z]")  # in no number and no JSON escape
+_FOREIGN_LETTER: Final = re.compile(r"[^\W\0-\x7f]")
+_SAMPLE: Final = 64  # characters
+_MOST_PROBES: Final = 4
 _REACH: Final = 48  # how far around a difference a timestamp or id can stretch
 _MAX_COMPARED: Final = 1 << 18  # characters; a longer changed stretch is judged by its start
 
@@ -150,13 +154,13 @@ def compare_text(path: str, old: str, new: str) -> Difference:
 
 def _classify(old: str, new: str, at: int, same_end: int) -> Change:
     old_middle, new_middle = old[at : len(old) - same_end], new[at : len(new) - same_end]
-    comparable = len(old_middle) <= _MAX_COMPARED and len(new_middle) <= _MAX_COMPARED
-    if comparable and not _other_figures(old_middle, new_middle):
+    if max(len(old_middle), len(new_middle)) <= _MAX_COMPARED:
         # Widened, so that a word or number that the difference cuts through is seen whole.
-        wide = [
-            text[max(0, at - _REACH) : len(text) - max(0, same_end - _REACH)] for text in (old, new)
-        ]
-        if change := _same_meaning(old, new, *wide):
+        start, from_end = max(0, at - _REACH), max(0, same_end - _REACH)
+        wide = old[start : len(old) - from_end], new[start : len(new) - from_end]
+        if _may_mean_the_same(old_middle, new_middle) and (
+            change := _same_meaning(old, new, *wide)
+        ):
             return change
     if _covers(_TIMESTAMP, old, at) and _covers(_TIMESTAMP, new, at):
         return "timestamp"
@@ -172,11 +176,16 @@ def _classify(old: str, new: str, at: int, same_end: int) -> Change:
     return "edited" if old_middle else "added"
 
 
-def _other_figures(old: str, new: str) -> bool:
-    """Whether these are figures that no reordering or formatting can turn into each other."""
-    if not _FIGURES.fullmatch(old + new):
-        return False
-    return sorted(_NONZERO_DIGIT.findall(old)) != sorted(_NONZERO_DIGIT.findall(new))
+def _may_mean_the_same(old: str, new: str) -> bool:
+    """A quick no: reordering and formatting leave each letter and figure as frequent as it was."""
+    sample = old[:_SAMPLE] + new[:_SAMPLE]
+    if _FIGURES.fullmatch(sample):
+        probes = _NONZERO_DIGIT.findall(sample)
+    else:
+        probes = _STEADY_LETTER.findall(sample)
+        if not (probes or "\\u" in old or "\\u" in new):
+            probes = _FOREIGN_LETTER.findall(sample)
+    return all(old.count(probe) == new.count(probe) for probe in probes[:_MOST_PROBES])
 
 
 def _same_meaning(old: str, new: str, old_part: str, new_part: str) -> Change | None:
@@ -187,7 +196,7 @@ def _same_meaning(old: str, new: str, old_part: str, new_part: str) -> Change | 
             return "whitespace"
         if change := _same_json(old, new):
             return change
-        if _plain_numbers(old_dense) == _plain_numbers(new_dense):
+        if _same_but_for_number_formats(old_dense, new_dense):
             return "number_format"
         if len(old_dense) == len(new_dense) and sorted(_LIST_ITEM.findall(old_part)) == sorted(
             _LIST_ITEM.findall(new_part)
@@ -196,9 +205,15 @@ def _same_meaning(old: str, new: str, old_part: str, new_part: str) -> Change | 
     return None
 
 
-def _plain_numbers(text: str) -> str:
+def _same_but_for_number_formats(old: str, new: str) -> bool:
+    pairs = zip(_NUMBER.finditer(old), _NUMBER.finditer(new), strict=False)
+    same_values = all(a[0] == b[0] or _value(a[0]) == _value(b[0]) for a, b in pairs)
+    return same_values and _NUMBER.sub("0", old) == _NUMBER.sub("0", new)
+
+
+def _value(number: str) -> str:
     # Long runs of digits are ids and times, which a float cannot tell apart.
-    return _NUMBER.sub(lambda n: repr(float(n[0])) if len(n[0]) < 16 else n[0], text)
+    return repr(float(number)) if len(number) < 16 else number
 
 
 def _swaps_keys(old: str, new: str) -> bool:
@@ -214,8 +229,7 @@ def _same_json(old: str, new: str) -> Change | None:
     try:
         a, b = msgspec.json.decode(old), msgspec.json.decode(new)
         if a == b:
-            in_order = _plain_numbers(as_text(a)) == _plain_numbers(as_text(b))
-            if not in_order:
+            if not _same_but_for_number_formats(as_text(a), as_text(b)):
                 return "key_order"
             return "whitespace" if _NUMBER.findall(old) == _NUMBER.findall(new) else "number_format"
         return "reordered" if _unordered(a) == _unordered(b) else None

@@ -24,7 +24,7 @@ from otel_prefixcache.wire.dialect import (
 
 # Claude Code opens its system prompt with this. Anthropic strips it; other servers do not.
 _BILLING_HEADER: Final = "x-anthropic-billing-header:"
-_ENVELOPE_BYTES: Final = 700
+_ENVELOPE_BYTES: Final = 1000
 _ONE_TOOL, _ALL_TOOLS = 1, 2
 
 split_array: Final = Decoder(list[Raw]).decode
@@ -36,7 +36,7 @@ class Frame(Struct, frozen=True, gc=False):
     digest: int
     after_length: int
     envelope: Envelope
-    system: slice | None  # where the system field is, from the end, if it follows the messages
+    places: dict[str, slice]  # of its bulky fields that follow the messages, from the end
 
 
 class _Tools(Struct, frozen=True, gc=False):
@@ -45,13 +45,16 @@ class _Tools(Struct, frozen=True, gc=False):
     deferred: int  # a hash of those that have no row, or 0
 
 
+def _bulky_fields(dialect: Dialect) -> tuple[str, ...]:
+    return ("tools", dialect.system_field) if dialect.system_field else ("tools",)
+
+
 @cache
 def _splitter(dialect: Dialect) -> Decoder[Any]:
-    bulky = ("tools", dialect.system_field) if dialect.system_field else ("tools",)
     small = {"model", *(path.partition(".")[0] for path in dialect.option_fields)}
     fields: list[Any] = [
         (dialect.messages_field, list[Raw] | str | None, None),
-        *((name, Raw, Raw()) for name in bulky),
+        *((name, Raw, Raw()) for name in _bulky_fields(dialect)),
         *((name, Any, None) for name in small),
     ]
     return Decoder(defstruct("Request", fields, gc=False))
@@ -63,8 +66,7 @@ def split(dialect: Dialect, body: bytes | memoryview) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def tool_elements(fields: Json) -> list[Raw]:
-    tools = fields["tools"]
+def tool_elements(tools: Raw | bytes) -> list[Raw]:
     return split_array(tools) if len(tools) > len("null") else []
 
 
@@ -83,11 +85,14 @@ def system_parts(dialect: Dialect, raw: Raw | bytes) -> tuple[list[Part], str | 
     return parts, None
 
 
-def _locate(name: str | None, raw: Raw, body: bytes, stop: int) -> slice | None:
-    key = f'"{name}":'.encode()
-    at = body.find(key, stop) + len(key) if len(raw) else 0
-    found = at > stop and body.startswith(raw, at)
-    return slice(at - len(body), at + len(raw) - len(body)) if found else None
+def _places(dialect: Dialect, fields: Json, body: bytes, stop: int) -> dict[str, slice]:
+    places = {}
+    for name in _bulky_fields(dialect):
+        key, raw = f'"{name}":'.encode(), fields[name]
+        if len(raw) and (at := body.find(key, stop)) > 0 and body.startswith(raw, at + len(key)):
+            start = at + len(key) - len(body)
+            places[name] = slice(start, start + len(raw))
+    return places
 
 
 def frame_digest(dialect: Dialect, body: memoryview, start: int, stop: int) -> int:
@@ -105,20 +110,18 @@ class EnvelopeReader:
         digest = frame_digest(dialect, memoryview(body), start, stop)
         frame = self._frames.get(digest)
         if frame is None:
-            system = fields.get(dialect.system_field or "", Raw())
-            envelope = self._envelope(dialect, fields, system)
-            place = _locate(dialect.system_field, system, body, stop)
-            frame = Frame(digest, len(body) - stop, envelope, place)
+            envelope = self._envelope(dialect, fields)
+            frame = Frame(digest, len(body) - stop, envelope, _places(dialect, fields, body, stop))
             self._frames.put(digest, frame, envelope.weight)
         self.latest = frame
         return frame
 
-    def _envelope(self, dialect: Dialect, fields: Json, system: Raw) -> Envelope:
+    def _envelope(self, dialect: Dialect, fields: Json) -> Envelope:
         options, tools = dialect.options(fields), self._all_tools(fields)
         settings, hints = options["settings"], options["hints"]
         if tools.deferred:
             hints["tools"] = encode(f"{tools.deferred:x}")
-        parts, billing_header = system_parts(dialect, system)
+        parts, billing_header = system_parts(dialect, fields.get(dialect.system_field or "", b""))
         if billing_header:
             hints[f"{dialect.system_field}[0].text"] = encode(billing_header)
         rows, size = pack(parts)
@@ -131,7 +134,7 @@ class EnvelopeReader:
         key = xxh3_64_intdigest(fields["tools"], _ALL_TOOLS)
         tools = self._tools.get(key)
         if tools is None:
-            each = [self._one_tool(raw) for raw in tool_elements(fields)]
+            each = [self._one_tool(raw) for raw in tool_elements(fields["tools"])]
             deferred = [tool.deferred for tool in each if tool.deferred]
             tools = _Tools(
                 b"".join([tool.rows for tool in each]),

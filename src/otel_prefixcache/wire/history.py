@@ -8,7 +8,16 @@ from xxhash import xxh3_64_intdigest
 
 from otel_prefixcache.bounded import BoundedMap
 from otel_prefixcache.prompt import ASSISTANT, MARKS, OTHER, USER, with_last_mark
-from otel_prefixcache.wire.dialect import ROLES, Dialect, Json, Part, decode, mark_of, pack
+from otel_prefixcache.wire.dialect import (
+    MALFORMED,
+    ROLES,
+    Dialect,
+    Json,
+    Part,
+    decode,
+    mark_of,
+    pack,
+)
 
 _MESSAGE_START: Final = 0x9E3779B97F4A7C15
 _MESSAGE_BYTES: Final = 128  # what a remembered message takes besides its rows
@@ -51,19 +60,34 @@ class MessageReader:
             self._messages.put(key, message, len(message.rows) + _MESSAGE_BYTES)
         return message
 
-    def recognise(self, dialect: Dialect, body: memoryview, at: int) -> tuple[list[Message], int]:
-        """The run of known messages after the bracket or comma `at`, and where it stops.
+    def read_to_next_role(self, dialect: Dialect, body: bytes, start: int) -> Message | None:
+        """The message at `start`, if the next one is laid out as most are."""
+        stop = body.find(b'},{"role":', start) + 1
+        try:
+            return self.read(dialect, memoryview(body)[start:stop]) if stop else None
+        except MALFORMED:  # that was not its end
+            return None
 
-        This finds messages that have moved, as in a sliding window, without scanning their text.
+    def recognise(self, dialect: Dialect, body: bytes, at: int) -> tuple[list[Message], int]:
+        """The run of messages after the bracket or comma `at`, and where it stops.
+
+        Known ones are not scanned, though a sliding window or an edit has moved them. The run
+        stops where it seems that only new ones are left.
         """
         span_of, message_of, seed = self._spans.get, self._messages.get, dialect.seed
+        view, guessed = memoryview(body), False
         run: list[Message] = []
         while not run or body[at] == _COMMA:
             start = at + 1
-            span = span_of(xxh3_64_intdigest(body[start : start + _OPENING_BYTES]))
-            message = span and message_of(xxh3_64_intdigest(body[start : start + span], seed))
-            if not message:
+            span = span_of(xxh3_64_intdigest(view[start : start + _OPENING_BYTES]))
+            message = span and message_of(xxh3_64_intdigest(view[start : start + span], seed))
+            if message:
+                guessed = False
+            elif guessed or not (message := self.read_to_next_role(dialect, body, start)):
                 break
+            else:
+                guessed = True
+                self.note_spans(view, at, [message])
             run.append(message)
             at = start + message.span
         return run, at

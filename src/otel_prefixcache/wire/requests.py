@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from msgspec import DecodeError, Raw
+from msgspec import DecodeError, Raw, json
 
 from otel_prefixcache.prompt import Prompt, Route, assemble
 from otel_prefixcache.wire.checkpoints import Checkpoints
-from otel_prefixcache.wire.dialect import MALFORMED, Dialect, Json, Unreadable, decode, encode
+from otel_prefixcache.wire.dialect import MALFORMED, Dialect, Json, Unreadable, encode
 from otel_prefixcache.wire.envelope import EnvelopeReader, Frame, frame_digest, split, split_array
 from otel_prefixcache.wire.history import Message, MessageReader
 from otel_prefixcache.wire.source import Body
@@ -15,6 +15,7 @@ _SLOW_TO_SPLIT: Final = 16 << 10  # bytes
 # Stands for the messages that are already known. No valid message looks like it.
 _PLACEHOLDER: Final = b'"settled"'
 _SYSTEM_STARTS: Final = (b'{"role":"system"', b'{"role":"developer"')
+_raw_fields: Final = json.Decoder(dict[str, Raw]).decode
 _NO_MESSAGE: Final = Message(b"", 0, -1, marked=False, is_reply=False)
 
 
@@ -34,13 +35,15 @@ class RequestReader:
 
     def _read_respelled(self, dialect: Dialect, body: bytes, route: Route) -> Prompt:
         """Put a body that the SDKs did not lay out into their layout: compact, messages first."""
-        request = decode(body)
-        messages = request.pop(dialect.messages_field, None)
-        if messages is None and not (dialect.api == "responses" and request):
+        request = _raw_fields(body)
+        messages = bytes(request.pop(dialect.messages_field, b"null"))
+        if messages == b"null" and not (dialect.api == "responses" and request):
             raise Unreadable(f"not a {dialect.api} request (no {dialect.messages_field})")
-        bare_text = type(messages) is str and dialect.api == "responses"
-        messages = [{"role": "user", "content": messages}] if bare_text else messages or []
-        body = encode({dialect.messages_field: messages, **request})
+        if bare_text := messages.startswith(b'"') and dialect.api == "responses":
+            messages = b'[{"role":"user","content":%b}]' % messages
+        else:
+            messages = b"[]" if messages == b"null" else json.format(messages, indent=-1)
+        body = encode({dialect.messages_field: Raw(messages), **request})
         prompt = self._read(dialect, body, route, bare_text)
         if prompt is None:
             raise Unreadable(f"not a {dialect.api} request ({dialect.messages_field} is no list)")
@@ -54,13 +57,14 @@ class RequestReader:
         if start < len(dialect.opener):
             return None
         view, reader = memoryview(body), self._messages
+        # Checkpoints begin after a system message: it is often shared, and the likeliest to change.
         has_system = body.startswith(_SYSTEM_STARTS, start)
-        system = self._system_message(dialect, body, start) if has_system else _NO_MESSAGE
+        system = (has_system and reader.read_to_next_role(dialect, body, start)) or _NO_MESSAGE
         history = view[start + system.span :]
         known, hasher = self._checkpoints.find(history, dialect.seed)
         at = start + system.span + known.length
         may_have_moved = not known.length and len(history) > _SLOW_TO_SPLIT
-        messages, at = reader.recognise(dialect, view, at) if may_have_moved else ([], at)
+        messages, at = reader.recognise(dialect, body, at) if may_have_moved else ([], at)
 
         frame = known.frame or self._envelopes.latest
         elements = _split_in_frame(dialect, view, start, at, frame) if frame else None
@@ -81,14 +85,6 @@ class RequestReader:
         rows = frame.envelope.rows + system.rows + rows
         source = Body(dialect, body, start, frame, rows, len(body), bare_text)
         return assemble(dialect.api, frame.envelope, route, rows, system.size + size, source)
-
-    def _system_message(self, dialect: Dialect, body: bytes, start: int) -> Message:
-        """Checkpoints begin after it, since it is often shared, and the likeliest to change."""
-        stop = body.find(b'},{"role":', start) + 1
-        try:
-            return self._messages.read(dialect, memoryview(body)[start:stop])
-        except DecodeError:  # that was not its end
-            return _NO_MESSAGE
 
 
 def _split_in_frame(

@@ -1,9 +1,9 @@
 """Finds a prompt's blocks again in the bytes of its request."""
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from otel_prefixcache.prompt import ROW_BYTES, Block, column, without_credentials
-from otel_prefixcache.wire.dialect import Dialect, Json, decode
+from otel_prefixcache.wire.dialect import Dialect, decode
 from otel_prefixcache.wire.envelope import Frame, is_deferred, split, system_parts, tool_elements
 from otel_prefixcache.wire.history import parts_of
 
@@ -20,22 +20,26 @@ class Body(Struct, frozen=True, gc=False):
     bare_text: bool  # the messages were one string
 
     def block(self, index: int) -> Block:
-        envelope, place = self.frame.envelope, self.frame.system
+        envelope = self.frame.envelope
         tool_count, in_envelope = envelope.tool_count, len(envelope.rows) // ROW_BYTES
         if index >= in_envelope:
             return self._message_block(index, in_envelope)
         if index >= tool_count:
-            raw = self.body[place] if place else self._fields()[self.dialect.system_field or ""]
+            raw = self._field(self.dialect.system_field or "")
             path, value, *_ = system_parts(self.dialect, raw)[0][index - tool_count]
             return Block(path, value)
-        tools = list(enumerate(tool_elements(self._fields())))
+        tools = list(enumerate(tool_elements(self._field("tools"))))
         if len(tools) > tool_count:
             tools = [(i, raw) for i, raw in tools if not is_deferred(decode(raw))]
         number, raw = tools[index]
         return Block(f"tools[{number}]", without_credentials(decode(raw)))
 
-    def _fields(self) -> Json:
-        return split(self.dialect, self.body[: self.start] + self.body[-self.frame.after_length :])
+    def _field(self, name: str) -> Raw | bytes:
+        if place := self.frame.places.get(name):
+            return self.body[place]
+        rest = self.body[: self.start] + self.body[-self.frame.after_length :]
+        raw: Raw = split(self.dialect, rest)[name]
+        return raw
 
     def _message_block(self, index: int, in_envelope: int) -> Block:
         spans = column(self.rows, "span")[in_envelope : index + 1].tolist()
