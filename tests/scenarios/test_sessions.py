@@ -12,7 +12,7 @@ from opentelemetry import baggage, context
 
 import otel_prefixcache
 from otel_prefixcache.testing import Failure
-from tests.support.agents import CLAUDE, FLAVOURS, MARKED, RESPONSES, Agent, Message, prose
+from tests.support.agents import CLAUDE, FLAVOURS, MARKED, RESPONSES, Agent, Message, new_id, prose
 from tests.support.faults import FAULTS
 from tests.support.verdicts import column, misses, part, sessions
 
@@ -202,6 +202,20 @@ def test_retrieved_documents_after_a_cached_head_are_no_miss(provider, turns, fl
         agent.context = Message("user", prose(agent.rng, 3000))
         ask_once(agent)
     assert column(turns(), "outcome") == ["cold"] + ["hit"] * 5
+
+
+@every_flavour
+@pytest.mark.parametrize("same_document", [False, True])
+def test_a_long_document_under_an_id_in_the_system_prompt(provider, turns, flavour, same_document):
+    """Different documents have one vocabulary, yet nothing of one could be read for the next."""
+    agent = Agent(provider, flavour, markers={"system"})
+    agent.tools, document = [], prose(agent.rng, 20_000)
+    for _ in range(3):
+        document = document if same_document else prose(agent.rng, 20_000)
+        first, last = new_id(agent.rng), new_id(agent.rng)
+        agent.system.text = f"Answer from this document alone. Id: {first}\n{document}\nId: {last}"
+        ask_once(agent)
+    assert misses(turns()) == dict.fromkeys((2, 3) if same_document else (), "system_changed")
 
 
 @every_flavour

@@ -1,7 +1,7 @@
 """Landmarks in one prompt, and how a block of one prompt differs from a block of another."""
 
 from collections.abc import Iterator
-from itertools import filterfalse
+from itertools import islice
 from typing import Final
 
 from otel_prefixcache.analysis.changes import MECHANICAL, Difference, as_text, compare, presence
@@ -11,7 +11,8 @@ from otel_prefixcache.records import Change, Layer, Miss
 _FEW_WORDS: Final = 0.1  # of a block
 _STAMP_CHARACTERS: Final = 100  # what a few times and ids take up, however short their block
 _LONG_TEXT: Final = 2000  # characters
-_PHRASES: Final = 12
+_PHRASES: Final = 24
+_MOST_LOST_PHRASES: Final = 6
 _PHRASE_CHARACTERS: Final = 24
 _ASSISTANTS: Final = bytes([ASSISTANT])
 
@@ -92,12 +93,12 @@ def slight_edit(earlier: Prompt, at: int, later: Prompt, there: int) -> Change |
 
 def _mostly_kept(old: str, new: str) -> bool:
     if len(old) > _LONG_TEXT:
-        # Long texts have most of their words in common anyway, and are slow to split.
+        # Any two long texts have most of their words in common, so phrases are sampled.
         starts = range(0, len(old), len(old) // _PHRASES + 1)
-        if 3 * sum(old[at : at + _PHRASE_CHARACTERS] in new for at in starts) < _PHRASES:
-            return False
+        lost = (at for at in starts if old[at : at + _PHRASE_CHARACTERS] not in new)
+        return not any(islice(lost, _MOST_LOST_PHRASES, None))
     kept = set(new.split())
-    gone = sum(map(len, filterfalse(kept.__contains__, old.split())))
+    gone = sum(len(word) for word in old.split() if word not in kept)
     return gone <= _STAMP_CHARACTERS + _FEW_WORDS * len(old)
 
 
