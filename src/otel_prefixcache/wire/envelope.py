@@ -38,6 +38,11 @@ class Frame(Struct, frozen=True, gc=False):
     envelope: Envelope
     places: dict[str, slice]  # of its bulky fields that follow the messages, from the end
 
+    def stop_in(self, dialect: Dialect, body: memoryview, start: int) -> int:
+        """Where a body's messages stop, or 0 if it has another frame."""
+        stop = len(body) - self.after_length
+        return stop if _frame_digest(dialect, body, start, stop) == self.digest else 0
+
 
 class _Tools(Struct, frozen=True, gc=False):
     rows: bytes
@@ -95,7 +100,7 @@ def _places(dialect: Dialect, fields: Json, body: bytes, stop: int) -> dict[str,
     return places
 
 
-def frame_digest(dialect: Dialect, body: memoryview, start: int, stop: int) -> int:
+def _frame_digest(dialect: Dialect, body: memoryview, start: int, stop: int) -> int:
     return xxh3_64_intdigest(body[stop:], xxh3_64_intdigest(body[:start], dialect.seed))
 
 
@@ -107,7 +112,7 @@ class EnvelopeReader:
 
     def read(self, dialect: Dialect, fields: Json, body: bytes, start: int, stop: int) -> Frame:
         """`fields` are the body's, whose messages run from `start` to `stop`."""
-        digest = frame_digest(dialect, memoryview(body), start, stop)
+        digest = _frame_digest(dialect, memoryview(body), start, stop)
         frame = self._frames.get(digest)
         if frame is None:
             envelope = self._envelope(dialect, fields)

@@ -60,19 +60,23 @@ class MessageReader:
             self._messages.put(key, message, len(message.rows) + _MESSAGE_BYTES)
         return message
 
-    def read_to_next_role(self, dialect: Dialect, body: bytes, start: int) -> Message | None:
-        """The message at `start`, if the next one is laid out as most are."""
-        stop = body.find(b'},{"role":', start) + 1
+    def read_by_guess(
+        self, dialect: Dialect, body: bytes, start: int, stop: int = 0
+    ) -> Message | None:
+        """The message at `start`, if the next begins as most do, or if the list ends at `stop`."""
+        end = body.find(b'},{"role":', start, stop or None) + 1 or stop
         try:
-            return self.read(dialect, memoryview(body)[start:stop]) if stop else None
+            return self.read(dialect, memoryview(body)[start:end]) if end > start else None
         except MALFORMED:  # that was not its end
             return None
 
-    def recognise(self, dialect: Dialect, body: bytes, at: int) -> tuple[list[Message], int]:
+    def recognise(
+        self, dialect: Dialect, body: bytes, at: int, stop: int
+    ) -> tuple[list[Message], int]:
         """The run of messages after the bracket or comma `at`, and where it stops.
 
         Known ones are not scanned, though a sliding window or an edit has moved them. The run
-        stops where it seems that only new ones are left.
+        stops where it seems that only new ones are left. `stop` is the closing bracket, or 0.
         """
         span_of, message_of, seed = self._spans.get, self._messages.get, dialect.seed
         view, guessed = memoryview(body), False
@@ -83,7 +87,7 @@ class MessageReader:
             message = span and message_of(xxh3_64_intdigest(view[start : start + span], seed))
             if message:
                 guessed = False
-            elif guessed or not (message := self.read_to_next_role(dialect, body, start)):
+            elif guessed or not (message := self.read_by_guess(dialect, body, start, stop)):
                 break
             else:
                 guessed = True

@@ -7,7 +7,7 @@ from msgspec import DecodeError, Raw, json
 from otel_prefixcache.prompt import Prompt, Route, assemble
 from otel_prefixcache.wire.checkpoints import Checkpoints
 from otel_prefixcache.wire.dialect import MALFORMED, Dialect, Json, Unreadable, encode
-from otel_prefixcache.wire.envelope import EnvelopeReader, Frame, frame_digest, split, split_array
+from otel_prefixcache.wire.envelope import EnvelopeReader, split, split_array
 from otel_prefixcache.wire.history import Message, MessageReader
 from otel_prefixcache.wire.source import Body
 
@@ -59,15 +59,16 @@ class RequestReader:
         view, reader = memoryview(body), self._messages
         # Checkpoints begin after a system message: it is often shared, and the likeliest to change.
         has_system = body.startswith(_SYSTEM_STARTS, start)
-        system = (has_system and reader.read_to_next_role(dialect, body, start)) or _NO_MESSAGE
+        system = (has_system and reader.read_by_guess(dialect, body, start)) or _NO_MESSAGE
         history = view[start + system.span :]
         known, hasher = self._checkpoints.find(history, dialect.seed)
         at = start + system.span + known.length
-        may_have_moved = not known.length and len(history) > _SLOW_TO_SPLIT
-        messages, at = reader.recognise(dialect, body, at) if may_have_moved else ([], at)
-
         frame = known.frame or self._envelopes.latest
-        elements = _split_in_frame(dialect, view, start, at, frame) if frame else None
+        stop = frame.stop_in(dialect, view, start) if frame else 0
+        may_have_moved = not known.length and len(history) > _SLOW_TO_SPLIT
+        messages, at = reader.recognise(dialect, body, at, stop) if may_have_moved else ([], at)
+
+        elements = _split_between(view, at, stop) if stop else None
         if frame is None or elements is None:
             found = _split_whole(dialect, view, start, at)
             if found is None:
@@ -87,13 +88,8 @@ class RequestReader:
         return assemble(dialect.api, frame.envelope, route, rows, system.size + size, source)
 
 
-def _split_in_frame(
-    dialect: Dialect, body: memoryview, start: int, at: int, frame: Frame
-) -> list[Raw] | None:
-    """The messages after the bracket or comma `at`, if the rest of the body is as it was."""
-    stop = len(body) - frame.after_length
-    if frame_digest(dialect, body, start, stop) != frame.digest:
-        return None
+def _split_between(body: memoryview, at: int, stop: int) -> list[Raw] | None:
+    """The messages from the bracket or comma `at` to `stop`, if that is all there is."""
     if at == stop:
         return []
     try:
@@ -107,7 +103,7 @@ def _split_in_frame(
 def _split_whole(
     dialect: Dialect, body: memoryview, start: int, at: int
 ) -> tuple[list[Raw], int, Json] | None:
-    """The same for any body, with where its messages stop and its other fields.
+    """The same where `stop` is not known. Also returns it, and the body's other fields.
 
     None when the bytes at `start` turn out not to be the body's own compact list of messages.
     """
