@@ -11,11 +11,12 @@ class Shape(NamedTuple):
     tools: int
     system: int
     exchanges: int  # that a conversation has when it is first seen
-    turns: int  # timed before another conversation takes its place
+    turns: int  # timed before another conversation takes its place; with none, its first is
     reply: int
     answer: int
     calls_tools: bool = True
     image: int = 0
+    opener: int = 120
 
 
 SHAPES = {
@@ -24,8 +25,14 @@ SHAPES = {
     "4MB": Shape(20, 12_000, 190, 20, reply=900, answer=17_900),
     "tiny": Shape(0, 2_000, 990, 20, reply=16, answer=16, calls_tools=False),
     "image": Shape(20, 12_000, 2, 10, reply=900, answer=2_000, image=3_000_000),
+    "oneshot": Shape(0, 12_000, 0, 0, reply=200, answer=0, calls_tools=False, opener=100_000),
 }
-CAUSES = {"timestamp": "system_changed", "window": "history_trimmed"}
+CAUSES = {
+    "timestamp": "system_changed",
+    "shuffle": "tools_changed",
+    "edit": "history_rewritten",
+    "window": "history_trimmed",
+}
 
 
 class Cell(NamedTuple):
@@ -65,7 +72,6 @@ class Cell(NamedTuple):
 
 
 def _cells_of(api):
-    """Cells that are compared with each other are neighbours, so they run close in time."""
     return (
         Cell(api, "2KB", 120, asynchronous=True),
         Cell(api, "2KB", 120, fault="timestamp"),
@@ -73,16 +79,19 @@ def _cells_of(api):
         Cell(api, "2KB", 120, sessions=1000),
         Cell(api, "2KB", 20, streamed=True),
         Cell(api, "400KB", 50, asynchronous=True),
+        Cell(api, "400KB", 40, fault="edit"),
         Cell(api, "400KB", 40, fault="window"),
         Cell(api, "400KB", 40, fault="timestamp"),
         Cell(api, "400KB", 70),
+        Cell(api, "400KB", 40, fault="shuffle"),
         Cell(api, "400KB", 50, sessions=1000),
-        Cell(api, "400KB", 40, streamed=True),
-        Cell(api, "400KB", 40, streamed=True, asynchronous=True),
-        Cell(api, "4MB", 30),
-        Cell(api, "4MB", 20, fault="timestamp"),
-        Cell(api, "tiny", 16),
+        Cell(api, "400KB", 60, streamed=True),
+        Cell(api, "400KB", 60, streamed=True, asynchronous=True),
+        Cell(api, "4MB", 60),
+        Cell(api, "4MB", 30, fault="timestamp"),
+        Cell(api, "tiny", 20),
         Cell(api, "image", 30),
+        Cell(api, "oneshot", 40),
     )
 
 

@@ -11,10 +11,11 @@ def problems_of_any(spans, turn, contender):
 
 
 def problems_of_ours(span, turn, session_id):
-    """`session_id` is what the conversation's first turn was given."""
+    """`session_id` is what the conversation's first turn was given, if this is a later one."""
     cell, usage = turn.cell, turn.usage
     found = {name.removeprefix("prefixcache."): value for name, value in span.attributes.items()}
-    if (found.get("session.id"), found.get("turn")) != (session_id, turn.number):
+    is_first = turn.number == 1
+    if found.get("turn") != turn.number or not (is_first or found["session.id"] == session_id):
         yield "the session was lost"
     expected = {
         "tokens.input": usage.input,
@@ -25,6 +26,7 @@ def problems_of_ours(span, turn, session_id):
     for name, value in expected.items():
         if found.get(name) != value:
             yield f"{name} is {found.get(name)}, not {value}"
-    for name in ("hash.system", "hash.history", "cost.usd", *["ttft"] * cell.streamed):
+    messages = "hash.context" if is_first else "hash.history"
+    for name in ("hash.system", messages, "cost.usd", *["ttft"] * cell.streamed):
         if name not in found:
             yield f"no {name}"

@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import NamedTuple
 
-OURS = "ours"
+OURS, FLOOR = "ours", "floor"
+PLAIN = "plain"  # ours again, on one healthy session, beside a cell with a fault or many sessions
 SDKS = ("anthropic", "openai")
 
 
@@ -25,6 +26,10 @@ CONTENDERS = {
     OURS: Contender(
         "Ours",
         instrumentors=(("otel_prefixcache", "PrefixCacheInstrumentor", {}),),
+    ),
+    FLOOR: Contender(
+        "Floor",
+        instrumentors=(("benchmarks.overhead.floor", "WithoutRequests", {}),),
     ),
     "built-in": Contender(
         "Built-in",
@@ -69,3 +74,4 @@ CONTENDERS = {
         output_tokens="llm.token_count.completion",
     ),
 }
+PEERS = tuple(name for name in CONTENDERS if name not in (OURS, FLOOR))

@@ -59,11 +59,14 @@ class Turn(NamedTuple):
 
     @property
     def tools(self):
-        return [_tool(index) for index in range(self.cell.shape.tools)]
+        tools = [_tool(index) for index in range(self.cell.shape.tools)]
+        if self.cell.fault == "shuffle":
+            random.Random(self.id).shuffle(tools)
+        return tools
 
     @property
     def opener(self):
-        return f"Task {self.conversation}: {_text(self.conversation + 1, 120)}"
+        return f"Task {self.conversation}: {_text(self.conversation + 1, self.cell.shape.opener)}"
 
     @property
     def image(self):
@@ -71,7 +74,11 @@ class Turn(NamedTuple):
 
     @property
     def history(self):
-        return [self._exchange(index) for index in self._sent]
+        history = [self._exchange(index) for index in self._sent]
+        if self.cell.fault == "edit":  # one more old answer is cut short on each turn
+            for index, old in enumerate(history[: self.number]):
+                history[index] = old._replace(answer=f"{old.answer[:200]}... [truncated]")
+        return history
 
     @property
     def generated(self):
@@ -83,10 +90,11 @@ class Turn(NamedTuple):
         shape = self.cell.shape
         head = _PREAMBLE_TOKENS + (shape.tools * _TOOL_SIZE + shape.system) // _CHARS_PER_TOKEN
         step = (shape.reply + shape.answer) // _CHARS_PER_TOKEN
-        total = head + 30 + (1_600 if shape.image else 0) + step * len(self._sent)
-        if self.cell.fault == "timestamp":
+        opener = shape.opener // _CHARS_PER_TOKEN + (1_600 if shape.image else 0)
+        total = head + opener + step * len(self._sent)
+        if self.cell.fault in ("timestamp", "shuffle"):
             read = 0
-        elif self.cell.fault == "window" or self.number == 1:
+        elif self.cell.fault or self.number == 1:
             read = head
         else:
             read = total - step
@@ -113,8 +121,9 @@ def turns_of(cell, calls):
     """Turns without end, taken by the live sessions in rotation.
 
     A real conversation reaches its size by growing, so the turn on which one is first seen, whole,
-    is not timed. Of many sessions, those that will be timed run a turn ahead of the others: by
-    then each has been followed once, and all the others have had a call since.
+    is not timed, unless it is the only one. Of many sessions, those that will be timed run a turn
+    ahead of the others: by then each has been followed once, and all the others have had a call
+    since.
     """
     ahead = min(calls, cell.sessions) if cell.sessions > 1 else 0
     # Cells must not share ids: some instrumentors remember a reply by its id.
@@ -123,7 +132,8 @@ def turns_of(cell, calls):
             yield Turn(cell, first + session, 1, timed=False)
         for lap in range(cell.shape.turns + 1):
             for session in range(cell.sessions):
-                yield Turn(cell, first + session, lap + 1 + (session < ahead), timed=lap > 0)
+                timed = lap > 0 or not cell.shape.turns
+                yield Turn(cell, first + session, lap + 1 + (session < ahead), timed)
 
 
 @cache

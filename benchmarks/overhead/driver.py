@@ -9,7 +9,7 @@ from functools import cache
 from importlib.metadata import version
 from statistics import median
 
-from benchmarks.overhead.contenders import CONTENDERS, OURS, SDKS
+from benchmarks.overhead.contenders import CONTENDERS, FLOOR, OURS, PLAIN, SDKS
 from benchmarks.overhead.results import Measured, Startup
 from tests.support.programs import ROOT, child_env, run
 from tests.support.venvs import cached_venv
@@ -69,10 +69,10 @@ def started(names):
         list(pool.map(python_of, names))
     with ExitStack() as stack:
         workers = {}
-        for name in names:
+        for name in [*names, PLAIN] if OURS in names else names:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            process = stack.enter_context(subprocess.Popen(**process_of("worker", name), **pipes))
-            workers[name] = Worker(name, process)
+            command = process_of("worker", OURS if name == PLAIN else name)
+            workers[name] = Worker(name, stack.enter_context(subprocess.Popen(**command, **pipes)))
         for worker in workers.values():
             worker.answer()
         yield workers
@@ -80,15 +80,17 @@ def started(names):
 
 def measure_cell(workers, cell, calls):
     """Each contender's measurements. Only one runs at a time, and they take turns to go first."""
-    results = {name: Measured() for name in workers if cell.api in CONTENDERS[name].apis}
-    order = list(results)
+    order = [name for name in CONTENDERS if name in workers and cell.api in CONTENDERS[name].apis]
+    if PLAIN in workers and cell.name != cell.plain_name:
+        order.append(PLAIN)  # the machine drifts too much to compare with another row
+    results = {name: Measured() for name in order}
     for name in order:
-        workers[name].ask([cell.name, calls])
+        workers[name].ask([cell.plain_name if name == PLAIN else cell.name, calls])
     step = min(_PAIRS_PER_TURN, max(2, calls // 10 * 2))
     for lap, done in enumerate(range(0, calls, step)):
         for name in order:
             # To keep the run short, peers sit out every other lap where no target rests on them.
-            if name == OURS or cell.is_head_to_head or lap % 2 == 0:
+            if name in (OURS, PLAIN) or cell.is_head_to_head or lap % 2 == 0:
                 results[name].add(**workers[name].ask(min(step, calls - done)))
         order = order[1:] + order[:1]
     for name in order:
@@ -103,7 +105,7 @@ def start_once(name, used):
 
 def measure_startup(names):
     """Call it after the workers have run, and so compiled everything."""
-    names = [name for name in names if CONTENDERS[name].instrumentors]
+    names = [name for name in names if CONTENDERS[name].instrumentors and name != FLOOR]
     seconds = {name: [] for name in names}
     for _ in range(_STARTS):
         for name in names:

@@ -5,8 +5,8 @@ import platform
 import re
 from pathlib import Path
 
-from benchmarks.overhead.contenders import CONTENDERS, OURS
-from benchmarks.overhead.results import fastest_peer
+from benchmarks.overhead.contenders import CONTENDERS, OURS, PLAIN
+from benchmarks.overhead.results import fastest_peer, ratio
 
 _ABSENT = "-"
 _FEWEST_FOR_ERROR = 6
@@ -14,7 +14,8 @@ _FEWEST_FOR_ERROR = 6
 
 def heading(names):
     titles = [CONTENDERS[name].title for name in names]
-    columns = ["Cell", "KB", "Bare SDK", *titles, "Ours / fastest peer", "Ours before send"]
+    ours = ("Ours / fastest peer", "Ours / one healthy session", "Ours before send")
+    columns = ["Cell", "KB", "Bare SDK", *titles, *ours]
     caption = (
         "Added CPU per call in ms: the median of paired differences, ± its standard error. "
         "The SDK's own conversion of the arguments is left out of both sides of a difference."
@@ -31,14 +32,14 @@ def row(cell, results, names):
         _ms(first.typical("bare")),
         *(_added(results.get(name)) for name in names),
         f"{ours.typical() / peer:.2f}x" if compared else _ABSENT,
+        f"{ratio(ours.typical(), results[PLAIN].typical()):.2f}x" if PLAIN in results else _ABSENT,
         _ms(ours.typical("before_send")) if ours else _ABSENT,
     )
 
 
 def failed_checks(rows):
     return [
-        f"- Failed check, {CONTENDERS[name].title} in {cell}, "
-        f"{count} of {len(measured.samples)} calls: {problem}"
+        f"- Failed check, {name} in {cell}, {count} of {len(measured.samples)} calls: {problem}"
         for cell, results in rows.items()
         for name, measured in results.items()
         for problem, count in measured.problems.most_common(3)

@@ -5,7 +5,7 @@ from math import inf, sqrt
 from statistics import fmean, median
 from typing import NamedTuple
 
-from benchmarks.overhead.contenders import OURS
+from benchmarks.overhead.contenders import PEERS
 
 # A median's standard error is this many median absolute deviations, over the root of the count.
 _ERROR_PER_DEVIATION = 1.4826 * 1.2533
@@ -47,7 +47,7 @@ class Measured:
 
 def fastest_peer(row):
     """The least added time of any peer whose spans passed their checks, or None."""
-    sound = [m.typical() for name, m in row.items() if name != OURS and not m.problems]
+    sound = [m.typical() for name, m in row.items() if name in PEERS and not m.problems]
     return min(sound, default=None)
 
 

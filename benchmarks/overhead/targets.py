@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from benchmarks.overhead.cells import CELLS
-from benchmarks.overhead.contenders import CONTENDERS, OURS
+from benchmarks.overhead.contenders import CONTENDERS, OURS, PEERS, PLAIN
 from benchmarks.overhead.results import fastest_peer, ratio
 
 _STARTUP_LIMIT = 0.040
@@ -29,8 +29,7 @@ def _to_sdk(cell, rows):
 
 
 def _to_plain(cell, rows):
-    plain = rows.get(cell.plain_name)
-    return plain and ratio(rows[cell.name][OURS].typical(), plain[OURS].typical())
+    return ratio(rows[cell.name][OURS].typical(), rows[cell.name][PLAIN].typical())
 
 
 def _before_send(cell, rows):
@@ -96,9 +95,9 @@ def _judge(target, rows):
     if len(figures) < len(wanted):
         notes.append(f"{len(wanted) - len(figures)} not run")
     absent = any(
-        cell.api in contender.apis and name not in rows[cell.name]
+        cell.api in CONTENDERS[name].apis and name not in rows[cell.name]
         for cell in ran
-        for name, contender in CONTENDERS.items()
+        for name in PEERS
     )
     if absent and target.figure is _to_peer:
         notes.append("not all peers were run")

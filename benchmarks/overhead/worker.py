@@ -125,7 +125,8 @@ class Run:
             yield "the bare call was recorded"
         yield from checks.problems_of_any(spans, turn, self._bench.contender)
         if self._bench.is_ours and spans:
-            yield from checks.problems_of_ours(spans[0], turn, self._session_ids[turn.conversation])
+            session_id = self._session_ids.get(turn.conversation)
+            yield from checks.problems_of_ours(spans[0], turn, session_id)
 
 
 def _ask():
