@@ -1,7 +1,7 @@
 """Measures the CPU that we and other instrumentors add to each model call.
 
 A cell is named API-SIZE[-stream][-async][-FAULT][-1000sessions]. `tiny` is 2,000 short messages,
-`image` holds a 3 MB picture, and `oneshot` is a new 100 KB document on every call. With a fault
+`image` holds a 3 MB picture, and `oneshot` is one new 100 KB message on every call. With a fault
 (`timestamp`, `shuffle`, `edit` or `window`) every turn misses. The contender `floor` is ours with
 the request left unread.
 The exit code is 1 if a span failed its check; a target that is not met is only reported.

@@ -10,6 +10,11 @@ def problems_of_any(spans, turn, contender):
         yield f"{contender.output_tokens} is {found}, not {turn.usage.output}"
 
 
+def problems_of_floor(span):
+    if "prefixcache.outcome" in span.attributes:
+        yield "the request was read"
+
+
 def problems_of_ours(span, turn, session_id):
     """`session_id` is what the conversation's first turn was given, if this is a later one."""
     cell, usage = turn.cell, turn.usage

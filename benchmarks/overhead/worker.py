@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, Sp
 from benchmarks.overhead import checks
 from benchmarks.overhead.caller import Caller, Provider
 from benchmarks.overhead.cells import CELLS, Cell
-from benchmarks.overhead.contenders import CONTENDERS, OURS
+from benchmarks.overhead.contenders import CONTENDERS, FLOOR, OURS
 from benchmarks.overhead.conversations import turns_of
 from benchmarks.overhead.replies import chunks_of
 from benchmarks.overhead.requests import arguments_of
@@ -124,6 +124,8 @@ class Run:
         if bare_spans:
             yield "the bare call was recorded"
         yield from checks.problems_of_any(spans, turn, self._bench.contender)
+        if self._bench.contender is CONTENDERS[FLOOR] and spans:
+            yield from checks.problems_of_floor(spans[0])
         if self._bench.is_ours and spans:
             session_id = self._session_ids.get(turn.conversation)
             yield from checks.problems_of_ours(spans[0], turn, session_id)

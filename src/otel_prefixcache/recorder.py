@@ -73,6 +73,8 @@ class Call(Struct, eq=False):
     # Set when other calls are still open, since its previous turn may be among them.
     end_previous_turn: "Callable[[Call, Prompt], None] | None" = None
 
+    __repr__ = object.__repr__  # an error tracker that shows locals must not get the body
+
 
 class Recorder:
     def __init__(

@@ -218,6 +218,17 @@ def test_a_long_document_under_an_id_in_the_system_prompt(provider, turns, flavo
     assert misses(turns()) == dict.fromkeys((2, 3) if same_document else (), "system_changed")
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_timestamp_on_every_line_of_a_long_system_prompt(provider, turns, ending):
+    agent = Agent(provider, CLAUDE, markers={"system"})
+    agent.tools, sentences = [], [prose(agent.rng, 25) for _ in range(100)]
+    for second in range(3):
+        lines = (f"09:15:0{second} {sentence}" for sentence in sentences)
+        agent.system.text = ("\n", ending)[second % 2].join(lines)
+        ask_once(agent)
+    assert misses(turns()) == {2: "system_changed", 3: "system_changed"}
+
+
 @every_flavour
 def test_a_head_that_has_expired(provider, turns, flavour):
     """One-shot calls lose it to the lifetime. A new session, or a call the next day, is cold."""

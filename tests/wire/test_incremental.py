@@ -58,6 +58,11 @@ class Conversation:
                 self.order = rng.sample([self.field, *fields], k=len(fields) + 1)
             case 7 | 8:
                 del turns[rng.randrange(2) : 3]
+            case 9:  # a list between the messages and all that followed them
+                name = f"list_{len(fields)}"
+                self.order = list(dict.fromkeys([*self.order, *fields]))
+                self.order.insert(self.order.index(self.field) + 1, name)
+                fields[name] = [self.turn(0), self.turn(1)]
 
     def body(self):
         turns = json.loads(json.dumps(self.turns))
@@ -93,6 +98,7 @@ def test_an_incremental_read_equals_a_full_one(api, seed, memory):
         respelled = read_prompt(api, json.dumps(json.loads(body), indent=1).encode())
         assert everything(prompt)[1] == everything(respelled)[1]
         assert prompt.digests == respelled.digests
+        assert prompt.envelope == respelled.envelope
 
 
 @pytest.mark.parametrize("marker", MARKERS)

@@ -1,7 +1,7 @@
 """Landmarks in one prompt, and how a block of one prompt differs from a block of another."""
 
+import re
 from collections.abc import Iterator
-from itertools import islice
 from typing import Final
 
 from otel_prefixcache.analysis.changes import MECHANICAL, Difference, as_text, compare, presence
@@ -11,9 +11,9 @@ from otel_prefixcache.records import Change, Layer, Miss
 _FEW_WORDS: Final = 0.1  # of a block
 _STAMP_CHARACTERS: Final = 100  # what a few times and ids take up, however short their block
 _LONG_TEXT: Final = 2000  # characters
-_PHRASES: Final = 24
-_MOST_LOST_PHRASES: Final = 6
-_PHRASE_CHARACTERS: Final = 24
+_PHRASES: Final = 12
+_PHRASE: Final = re.compile(r"[^\s\d][^\r\n\d]{0,30}[^\s\d]")
+_PHRASE_REACH: Final = 160  # characters in which the longest phrase is sought
 _ASSISTANTS: Final = bytes([ASSISTANT])
 
 
@@ -92,14 +92,23 @@ def slight_edit(earlier: Prompt, at: int, later: Prompt, there: int) -> Change |
 
 
 def _mostly_kept(old: str, new: str) -> bool:
-    if len(old) > _LONG_TEXT:
-        # Any two long texts have most of their words in common, so phrases are sampled.
-        starts = range(0, len(old), len(old) // _PHRASES + 1)
-        lost = (at for at in starts if old[at : at + _PHRASE_CHARACTERS] not in new)
-        return not any(islice(lost, _MOST_LOST_PHRASES, None))
+    # Any two long texts have most of their words in common, and are slow to split.
+    if len(old) > _LONG_TEXT and _has_other_phrases(old, new):
+        return False
     kept = set(new.split())
     gone = sum(len(word) for word in old.split() if word not in kept)
     return gone <= _STAMP_CHARACTERS + _FEW_WORDS * len(old)
+
+
+def _has_other_phrases(old: str, new: str) -> bool:
+    """Samples phrases that changed figures, line ends and an order of lines would leave whole."""
+    lost = 0
+    for start in range(0, len(old), len(old) // _PHRASES + 1):
+        phrases = _PHRASE.findall(old, start, start + _PHRASE_REACH)
+        lost += max(phrases, key=len, default="") not in new
+        if 2 * lost > _PHRASES:
+            return True
+    return False
 
 
 def as_miss(cause: str, layer: Layer, difference: Difference) -> Miss:

@@ -44,6 +44,8 @@ class _Request(Struct):
     sent: Any = None
     hides_usage: bool = False
 
+    __repr__ = object.__repr__  # as for a Call
+
 
 class _Unrecorded:
     """Keeps a request made inside a model call, as by middleware, from passing for that call."""
@@ -288,7 +290,7 @@ class ClientHooks:
         if _running.get() is running:
             context.detach(running.token)
             _running.set(running.outer)
-        if open_call.call.body is None:
+        if not open_call.tapped and open_call.call.body is None:
             self._guarded(self._note_request, running)
         running.client = running.sent = None
         if error is not None or not open_call.tapped:

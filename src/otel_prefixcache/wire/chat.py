@@ -138,9 +138,7 @@ def is_usage_chunk(data: bytes) -> bool:
 
 DIALECT = Dialect(
     api="chat",
-    seed=2,
     messages_field="messages",
-    opener=b'"messages":[',
     system_field=None,
     option_fields=(*_SETTINGS, *HINTS, *CACHE_FIELDS),
     options=_options,

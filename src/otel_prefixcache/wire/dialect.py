@@ -56,11 +56,9 @@ class Unreadable(ValueError):
     """A body that is not what its API describes. The message holds none of its text."""
 
 
-class Dialect(Struct, frozen=True, eq=False, kw_only=True):
+class Dialect(Struct, eq=False, kw_only=True):
     api: Api
-    seed: int  # keeps its hashes of bytes apart from another API's
     messages_field: str
-    opener: bytes  # that field's name and bracket, as the SDKs write them
     system_field: str | None
     option_fields: tuple[str, ...]  # the other fields that `options` reads
     options: Callable[[Json], Json]  # those fields -> keywords of an Envelope
@@ -76,6 +74,13 @@ class Dialect(Struct, frozen=True, eq=False, kw_only=True):
     # For streams whose last event does not repeat the output:
     text_delta: re.Pattern[bytes] | None = None  # captures the JSON string of a text delta
     call_id: re.Pattern[bytes] | None = None  # captures a tool call's id
+    # Derived:
+    seed: int = 0  # keeps its hashes of bytes apart from another API's
+    opener: bytes = b""  # what the SDKs write just before the first message
+
+    def __post_init__(self) -> None:
+        self.seed = xxh3_64_intdigest(self.api.encode())
+        self.opener = f'"{self.messages_field}":['.encode()
 
 
 def mark_of(value: Json) -> int:

@@ -25,7 +25,8 @@ from otel_prefixcache.wire.dialect import (
 # Claude Code opens its system prompt with this. Anthropic strips it; other servers do not.
 _BILLING_HEADER: Final = "x-anthropic-billing-header:"
 _ENVELOPE_BYTES: Final = 1000
-_ONE_TOOL, _ALL_TOOLS = 1, 2
+_ONE_TOOL_SEED: Final = 1
+_ALL_TOOLS_SEED: Final = 2
 
 split_array: Final = Decoder(list[Raw]).decode
 
@@ -136,7 +137,7 @@ class EnvelopeReader:
         return Envelope(model, rows, tool_count, tools.size + size, weight, **options)
 
     def _all_tools(self, fields: Json) -> _Tools:
-        key = xxh3_64_intdigest(fields["tools"], _ALL_TOOLS)
+        key = xxh3_64_intdigest(fields["tools"], _ALL_TOOLS_SEED)
         tools = self._tools.get(key)
         if tools is None:
             each = [self._one_tool(raw) for raw in tool_elements(fields["tools"])]
@@ -150,12 +151,13 @@ class EnvelopeReader:
         return tools
 
     def _one_tool(self, raw: Raw) -> _Tools:
-        key = xxh3_64_intdigest(raw, _ONE_TOOL)
+        key = xxh3_64_intdigest(raw, _ONE_TOOL_SEED)
         tool = self._tools.get(key)
         if tool is None:
             value = decode(raw)
-            tool = (
-                _Tools(b"", 0, key) if is_deferred(value) else _Tools(*pack([tool_part(value)]), 0)
-            )
+            if is_deferred(value):
+                tool = _Tools(b"", 0, xxh3_64_intdigest(encode(value)))
+            else:
+                tool = _Tools(*pack([tool_part(value)]), 0)
             self._tools.put(key, tool, 4 * ROW_BYTES)
         return tool

@@ -65,8 +65,10 @@ class MessageReader:
     ) -> Message | None:
         """The message at `start`, if the next begins as most do, or if the list ends at `stop`."""
         end = body.find(b'},{"role":', start, stop or None) + 1 or stop
+        if not (body.startswith(b"{", start, end) and body.endswith(b"}", start, end)):
+            return None
         try:
-            return self.read(dialect, memoryview(body)[start:end]) if end > start else None
+            return self.read(dialect, memoryview(body)[start:end])
         except MALFORMED:  # that was not its end
             return None
 

@@ -211,9 +211,7 @@ def _is_token(data: bytes) -> bool:
 
 DIALECT = Dialect(
     api="messages",
-    seed=1,
     messages_field="messages",
-    opener=b'"messages":[',
     system_field="system",
     option_fields=(*_SETTINGS, *_HINTS, "cache_control", "thread"),
     options=_options,

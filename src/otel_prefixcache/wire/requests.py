@@ -16,6 +16,7 @@ _SLOW_TO_SPLIT: Final = 16 << 10  # bytes
 _PLACEHOLDER: Final = b'"settled"'
 _SYSTEM_STARTS: Final = (b'{"role":"system"', b'{"role":"developer"')
 _raw_fields: Final = json.Decoder(dict[str, Raw]).decode
+# Its span leads back from the first message to the bracket before it.
 _NO_MESSAGE: Final = Message(b"", 0, -1, marked=False, is_reply=False)
 
 
@@ -68,7 +69,7 @@ class RequestReader:
         may_have_moved = not known.length and len(history) > _SLOW_TO_SPLIT
         messages, at = reader.recognise(dialect, body, at, stop) if may_have_moved else ([], at)
 
-        elements = _split_between(view, at, stop) if stop else None
+        elements = _split_between(view, start, at, stop) if stop else None
         if frame is None or elements is None:
             found = _split_whole(dialect, view, start, at)
             if found is None:
@@ -88,7 +89,7 @@ class RequestReader:
         return assemble(dialect.api, frame.envelope, route, rows, system.size + size, source)
 
 
-def _split_between(body: memoryview, at: int, stop: int) -> list[Raw] | None:
+def _split_between(body: memoryview, start: int, at: int, stop: int) -> list[Raw] | None:
     """The messages from the bracket or comma `at` to `stop`, if that is all there is."""
     if at == stop:
         return []
@@ -97,13 +98,13 @@ def _split_between(body: memoryview, at: int, stop: int) -> list[Raw] | None:
     except DecodeError:  # a new field came before the known end
         return None
     compact = at + len(elements) + sum(map(len, elements)) == stop
-    return elements if compact and body[at] in b",[" else None
+    return elements if compact and (at < start or body[at] == ord(",")) else None
 
 
 def _split_whole(
     dialect: Dialect, body: memoryview, start: int, at: int
 ) -> tuple[list[Raw], int, Json] | None:
-    """The same where `stop` is not known. Also returns it, and the body's other fields.
+    """The messages after the bracket or comma `at`, where they stop, and the body's other fields.
 
     None when the bytes at `start` turn out not to be the body's own compact list of messages.
     """

@@ -173,9 +173,7 @@ def _is_token(data: bytes) -> bool:
 
 DIALECT = Dialect(
     api="responses",
-    seed=3,
     messages_field="input",
-    opener=b'"input":[',
     system_field="instructions",
     option_fields=(*_SETTINGS, *_HINTS, *CACHE_FIELDS, *_OTHER_FIELDS),
     options=_options,

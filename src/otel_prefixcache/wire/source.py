@@ -9,7 +9,7 @@ from otel_prefixcache.wire.history import parts_of
 
 
 class Body(Struct, frozen=True, gc=False):
-    """A `Source`."""
+    """A request's bytes, with what it takes to find any one block in them."""
 
     dialect: Dialect
     body: bytes
