@@ -1,5 +1,6 @@
 """Turns messages into rows, and remembers them by the hash of their bytes."""
 
+import re
 from functools import lru_cache
 from typing import Final
 
@@ -24,6 +25,9 @@ _MESSAGE_BYTES: Final = 128  # what a remembered message takes besides its rows
 _OPENING_BYTES: Final = 200  # enough to tell most messages apart
 _MARKER_BYTES: Final = 64
 _COMMA: Final = ord(",")
+_NEXT_MESSAGE: Final = re.compile(
+    rb'\},\{"(?:role"|type":"(?:message|reasoning"|function_call|custom_tool_call))'
+)
 
 
 class Message(Struct, frozen=True, gc=False):
@@ -64,7 +68,8 @@ class MessageReader:
         self, dialect: Dialect, body: bytes, start: int, stop: int = 0
     ) -> Message | None:
         """The message at `start`, if the next begins as most do, or if the list ends at `stop`."""
-        end = body.find(b'},{"role":', start, stop or None) + 1 or stop
+        following = _NEXT_MESSAGE.search(body, start, stop or len(body))
+        end = following.start() + 1 if following else stop
         if not (body.startswith(b"{", start, end) and body.endswith(b"}", start, end)):
             return None
         try:
