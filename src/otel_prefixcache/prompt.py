@@ -228,14 +228,15 @@ def canonical(value: Any) -> Any:
     return fields
 
 
-def without_credentials(value: Any) -> Any:
-    """A value that is safe to quote. Messages can define MCP servers too, at any depth."""
-    if type(value) is list:
-        return [without_credentials(item) for item in value]
-    if type(value) is not dict:
-        return value
-    return {
-        key: item if key in USER_JSON else without_credentials(item)
-        for key, item in value.items()
-        if key not in _CREDENTIALS
-    }
+def without_credentials(decoded: Any) -> Any:
+    """Makes a value safe to quote, in place. Messages can define MCP servers too, at any depth."""
+    pending = [decoded]
+    while pending:
+        value = pending.pop()
+        if type(value) is list:
+            pending += value
+        elif type(value) is dict:
+            for key in _CREDENTIALS:
+                value.pop(key, None)
+            pending += [item for key, item in value.items() if key not in USER_JSON]
+    return decoded
