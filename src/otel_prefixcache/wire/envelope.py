@@ -107,9 +107,13 @@ def _frame_digest(dialect: Dialect, body: memoryview, start: int, stop: int) -> 
 
 class EnvelopeReader:
     def __init__(self, memory: int) -> None:
-        self.latest: Frame | None = None
+        self._latest_digest = 0
         self._frames: BoundedMap[int, Frame] = BoundedMap(memory // 2)
         self._tools: BoundedMap[int, _Tools] = BoundedMap(memory // 2)
+
+    def latest(self) -> Frame | None:
+        """A good guess at the frame of a conversation that has no checkpoint."""
+        return self._frames.get(self._latest_digest)
 
     def read(self, dialect: Dialect, fields: Json, body: bytes, start: int, stop: int) -> Frame:
         """`fields` are the body's, whose messages run from `start` to `stop`."""
@@ -119,7 +123,7 @@ class EnvelopeReader:
             envelope = self._envelope(dialect, fields)
             frame = Frame(digest, len(body) - stop, envelope, _places(dialect, fields, body, stop))
             self._frames.put(digest, frame, envelope.weight)
-        self.latest = frame
+        self._latest_digest = digest
         return frame
 
     def _envelope(self, dialect: Dialect, fields: Json) -> Envelope:

@@ -64,7 +64,7 @@ class RequestReader:
         history = view[start + system.span :]
         known, hasher = self._checkpoints.find(history, dialect.seed)
         at = start + system.span + known.length
-        frame = known.frame or self._envelopes.latest
+        frame = known.frame or self._envelopes.latest()
         stop = frame.stop_in(dialect, view, start) if frame else 0
         may_have_moved = not known.length and len(history) > _SLOW_TO_SPLIT
         messages, at = reader.recognise(dialect, body, at, stop) if may_have_moved else ([], at)
