@@ -5,9 +5,11 @@ import time
 
 import httpx2
 import openai
+from opentelemetry.sdk.metrics import MeterProvider
 
 from otel_prefixcache import PrefixCacheInstrumentor
 from otel_prefixcache.hooks import interruptions
+from otel_prefixcache.telemetry.metrics import metrics_for
 from tests.surfaces.replies import LOOPBACK, response, response_events, sse
 
 
@@ -31,3 +33,23 @@ def test_a_collection_waits_once_however_many_streams_it_ends(telemetry, monkeyp
     while len(telemetry.spans) < 8 and time.monotonic() < deadline:
         time.sleep(0.01)
     assert (len(telemetry.spans), len(waits), sum(map(bool, waits))) == (8, 8, 1)
+
+
+def test_a_meter_provider_may_be_collected_while_another_is_being_set_up():
+    thresholds = gc.get_threshold()
+    try:
+        for allocations in range(30):
+            gc.disable()
+            for _ in range(20):
+                dropped = MeterProvider(shutdown_on_exit=False)
+                dropped.cycle = dropped
+                metrics_for(dropped)
+            provider, dropped = MeterProvider(shutdown_on_exit=False), None
+            pairs = [(n, n) for n in range(3000)]  # a recycled tuple would start no collection
+            gc.set_threshold(gc.get_count()[0] + allocations)
+            gc.enable()
+            assert metrics_for(provider) is metrics_for(provider)
+            del pairs
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.enable()

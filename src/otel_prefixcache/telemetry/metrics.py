@@ -170,7 +170,8 @@ def metrics_for(provider: MeterProvider | None) -> Metrics:
     provider = provider or default
     key = id(provider)
     if key not in _by_provider:
-        stand_ins = [k for k, (_, stand_in) in list(_by_provider.items()) if stand_in]
+        # Over a copy, since listing the items can start a collection that removes one.
+        stand_ins = [k for k, (_, stand_in) in _by_provider.copy().items() if stand_in]
         inherited = provider is default and stand_ins
         found = _by_provider.pop(stand_ins[0])[0] if inherited else Metrics(provider)
         _by_provider[key] = found, is_placeholder(provider)
