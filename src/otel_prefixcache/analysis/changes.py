@@ -154,13 +154,12 @@ def compare_text(path: str, old: str, new: str) -> Difference:
 
 def _classify(old: str, new: str, at: int, same_end: int) -> Change:
     old_middle, new_middle = old[at : len(old) - same_end], new[at : len(new) - same_end]
-    if max(len(old_middle), len(new_middle)) <= _MAX_COMPARED:
+    comparable = max(len(old_middle), len(new_middle)) <= _MAX_COMPARED
+    if comparable and _may_mean_the_same(old_middle, new_middle):
         # Widened, so that a word or number that the difference cuts through is seen whole.
         start, from_end = max(0, at - _REACH), max(0, same_end - _REACH)
         wide = old[start : len(old) - from_end], new[start : len(new) - from_end]
-        if _may_mean_the_same(old_middle, new_middle) and (
-            change := _same_meaning(old, new, *wide)
-        ):
+        if change := _same_meaning(old, new, *wide):
             return change
     if _covers(_TIMESTAMP, old, at) and _covers(_TIMESTAMP, new, at):
         return "timestamp"

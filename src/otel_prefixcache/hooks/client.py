@@ -241,7 +241,7 @@ class ClientHooks:
     def _listen(self, running: _Request, response: Any) -> None:
         open_call = running.open_call
         call = open_call.call
-        if call.answered is not None or not 200 <= response.status_code < 300:
+        if call.answered is not None or not response.is_success:
             return
         call.answered = self._recorder.clock()
         headers = headers_of(response)
@@ -290,7 +290,7 @@ class ClientHooks:
         if _running.get() is running:
             context.detach(running.token)
             _running.set(running.outer)
-        if not open_call.tapped and open_call.call.body is None:
+        if not open_call.tapped:
             self._guarded(self._note_request, running)
         running.client = running.sent = None
         if error is not None or not open_call.tapped:

@@ -85,7 +85,7 @@ class RequestReader:
             history, dialect.seed, known, hasher, messages, frame
         )
         rows = frame.envelope.rows + system.rows + rows
-        source = Body(dialect, body, start, frame, rows, len(body), bare_text)
+        source = Body(dialect, body, start, frame, rows, bare_text)
         return assemble(dialect.api, frame.envelope, route, rows, system.size + size, source)
 
 

@@ -16,8 +16,11 @@ class Body(Struct, frozen=True, gc=False):
     start: int  # of the first message
     frame: Frame
     rows: bytes  # the whole prompt's
-    size: int
     bare_text: bool  # the messages were one string
+
+    @property
+    def size(self) -> int:
+        return len(self.body)
 
     def block(self, index: int) -> Block:
         envelope = self.frame.envelope
