@@ -16,9 +16,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from otel_prefixcache.records import Miss, Reply, Turn, Usage, Verdict
-from otel_prefixcache.report import otlp
-from otel_prefixcache.report.recording import Call
+from otel_prefixcache.logs import otlp
+from otel_prefixcache.logs.recording import Call
+from otel_prefixcache.model.breaks import Break
+from otel_prefixcache.model.exchange import Server
+from otel_prefixcache.model.reply import Reply, Usage
+from otel_prefixcache.model.turn import Turn, Verdict
 
 LIVE_SESSIONS = 100  # interleaved, as a server writes them
 
@@ -46,15 +49,28 @@ def write_log(path, total, length):
 
 
 def write_spans(path, total):
-    miss = Miss("system_changed", "system", "timestamp", "system", 31)
+    miss = Break("system_changed", "system", "timestamp", "system", 31)
     with path.open("wb") as file:
         for index, (session, number, size, read, ttft) in enumerate(turns(total, 40)):
-            verdict = Verdict(session, number, "hit" if read else "cold", "healthy")
+            verdict = Verdict(
+                session_id=session,
+                turn=number,
+                outcome="hit" if read else "cold",
+                pattern="healthy",
+            )
             if number > 1 and not read:
-                verdict = Verdict(session, number, "miss", "flat_zero", miss, size - 700, 5, 300)
+                verdict = Verdict(
+                    session_id=session,
+                    turn=number,
+                    outcome="miss",
+                    pattern="flat_zero",
+                    miss=miss,
+                    missed=size - 700,
+                    gap=5,
+                    lifetime=300,
+                )
             turn = Turn(
-                api="messages",
-                provider="anthropic",
+                server=Server("anthropic"),
                 model="claude-sonnet-5-5",
                 started=1.8e9 + index,
                 duration=ttft + 2,

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import astuple
 
-from otel_prefixcache.analysis.causes import CAUSES
-from otel_prefixcache.analysis.rules import BUILT_IN, Rules
+from otel_prefixcache.engine.verdict.causes import CAUSES
+from otel_prefixcache.engine.verdict.rules import BUILT_IN, Rules
 from otel_prefixcache.telemetry.names import METRICS
 
 PAGES = sorted(Path(__file__).parent.glob("*.md"))

@@ -1,7 +1,7 @@
 """What is left of our cost when the request is never read: the span, the reply and the metrics."""
 
 from otel_prefixcache import PrefixCacheInstrumentor
-from otel_prefixcache.hooks.client import ClientHooks
+from otel_prefixcache.capture.client import ClientHooks
 
 
 class WithoutRequests:

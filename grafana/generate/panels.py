@@ -8,7 +8,7 @@ from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.common import DataSourceRef, LegendDisplayMode, LegendPlacement
 
-from otel_prefixcache.analysis.causes import CAUSES
+from otel_prefixcache.engine.verdict.causes import CAUSES
 
 TAG = "prefixcache"
 PATTERN_COLORS = {

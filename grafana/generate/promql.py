@@ -3,7 +3,7 @@
 from textwrap import indent
 from typing import get_args
 
-from otel_prefixcache.records import Pattern
+from otel_prefixcache.model.turn import Pattern
 from otel_prefixcache.telemetry import names
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from otel_prefixcache.instrumentor import PrefixCacheInstrumentor
-    from otel_prefixcache.naming import Session, session
+    from otel_prefixcache.named_sessions import Session, session
 
 __all__ = ["PrefixCacheInstrumentor", "Session", "session"]
 __version__ = "0.1.0"
@@ -17,7 +17,7 @@ def __getattr__(name: str) -> Any:
 
         return instrumentor.PrefixCacheInstrumentor
     if name in __all__:
-        from otel_prefixcache import naming
+        from otel_prefixcache import named_sessions
 
-        return getattr(naming, name)
+        return getattr(named_sessions, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

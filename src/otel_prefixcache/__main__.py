@@ -1,3 +1,3 @@
-from otel_prefixcache.cli import app
+from otel_prefixcache.cli.app import app
 
 app(prog_name="otel-prefixcache")

@@ -10,12 +10,12 @@ from typing import Any
 import wrapt
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
-from otel_prefixcache import naming
-from otel_prefixcache.hooks import lifetime, websocket
-from otel_prefixcache.hooks.client import ClientHooks
-from otel_prefixcache.hooks.patches import Patches
-from otel_prefixcache.hooks.sdks import SDKS
-from otel_prefixcache.recorder import Recorder
+from otel_prefixcache import named_sessions
+from otel_prefixcache.capture import lifetime, websocket
+from otel_prefixcache.capture.client import ClientHooks
+from otel_prefixcache.capture.patches import Patches
+from otel_prefixcache.capture.recorder import Recorder
+from otel_prefixcache.capture.sdks import SDKS
 from otel_prefixcache.settings import Settings
 from otel_prefixcache.telemetry import metrics
 
@@ -41,7 +41,7 @@ class PrefixCacheInstrumentor(BaseInstrumentor):
                 kwargs.get("meter_provider"),
                 kwargs.get("clock"),
             )
-            naming.on_task_end = recorder.end_task
+            named_sessions.on_task_end = recorder.end_task
             lifetime.start_watching()
             patches = self._patches = Patches()
             for sdk in SDKS:
@@ -58,8 +58,12 @@ class PrefixCacheInstrumentor(BaseInstrumentor):
         if self._patches:
             self._patches.remove()
         if recorder := self._recorder:
-            recorder.faults.guarded("export", recorder.end_waiting_calls)
-        self._patches, PrefixCacheInstrumentor._recorder, naming.on_task_end = None, None, None
+            recorder.errors.guarded("export", recorder.end_waiting_calls)
+        self._patches, PrefixCacheInstrumentor._recorder, named_sessions.on_task_end = (
+            None,
+            None,
+            None,
+        )
 
 
 def _on_import(name: str, patches: Patches, install: Callable[[ModuleType], None]) -> None:

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Final, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from otel_prefixcache.analysis.rules import Rules
-from otel_prefixcache.pricing import Price
+from otel_prefixcache.engine.pricing.prices import Price
+from otel_prefixcache.engine.verdict.rules import Rules
 
 PREFIX: Final = "OTEL_PREFIXCACHE_"
 _ON, _OFF = ("true", "yes", "on", "1"), ("false", "no", "off", "0")

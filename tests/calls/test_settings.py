@@ -2,7 +2,7 @@
 
 import pytest
 
-from otel_prefixcache.pricing import Price
+from otel_prefixcache.engine.pricing.prices import Price
 from otel_prefixcache.settings import PREFIX, Settings
 
 PRICES = '{"house": {"input": 1, "output": 4}}'

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from otel_prefixcache.demo import agents
+from otel_prefixcache.cli.demo import agents
 from tests.support.otlp import OtlpReceiver
 from tests.support.programs import free_port
 

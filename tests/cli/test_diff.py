@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from otel_prefixcache import commands
-from otel_prefixcache.analysis.causes import CAUSES
+from otel_prefixcache.cli import commands
+from otel_prefixcache.engine.verdict.causes import CAUSES
 
 ASK, ANSWER = {"role": "user", "content": "Un café?"}, {"role": "assistant", "content": "Oui."}
 NEXT = [ASK, ANSWER, {"role": "user", "content": "Merci."}]

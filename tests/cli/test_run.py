@@ -176,13 +176,13 @@ def test_the_programs_own_sitecustomize_still_runs(cli, tmp_path):
 def test_the_program_imports_none_of_the_reports_libraries(cli, served):
     code = "import sys, agent; agent.talk(); print(*sys.modules)"
     loaded = set(cli("run", *python(code), env=served).stdout.split())
-    assert "otel_prefixcache.recorder" in loaded
+    assert "otel_prefixcache.capture.recorder" in loaded
     assert not loaded & {"rich", "typer", "jinja2", "plotly", "otel_prefixcache.report"}
 
 
 def test_a_process_with_no_sdk_is_not_instrumented(cli):
     loaded = cli("run", *python("import sys; print(*sys.modules)")).stdout.split()
-    assert "otel_prefixcache.run.hook" in loaded
+    assert "otel_prefixcache.cli.run.hook" in loaded
     assert "opentelemetry" not in loaded
 
 

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from docs.tables import PAGES, regenerated
-from otel_prefixcache import records
+from otel_prefixcache.model import breaks, turn
 from otel_prefixcache.settings import PREFIX, Settings
 from otel_prefixcache.telemetry import names
 
@@ -57,10 +57,10 @@ def test_every_setting_is_listed_with_its_default():
 @pytest.mark.parametrize(
     ("heading", "values"),
     [
-        ("Outcomes", records.Outcome),
-        ("Patterns", records.Pattern),
-        ("Layers", records.Layer),
-        ("Kinds of change", records.Change),
+        ("Outcomes", turn.Outcome),
+        ("Patterns", turn.Pattern),
+        ("Layers", breaks.Layer),
+        ("Kinds of change", breaks.Change),
     ],
 )
 def test_every_value_is_explained(heading, values):

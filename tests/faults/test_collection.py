@@ -8,7 +8,7 @@ import openai
 from opentelemetry.sdk.metrics import MeterProvider
 
 from otel_prefixcache import PrefixCacheInstrumentor
-from otel_prefixcache.hooks import interruptions
+from otel_prefixcache.capture import interruptions
 from otel_prefixcache.telemetry.metrics import metrics_for
 from tests.surfaces.replies import LOOPBACK, response, response_events, sse
 

@@ -18,16 +18,16 @@ PACKAGE = Path(otel_prefixcache.__file__).parent
 # The wrappers are what catches the others' errors, and `session()` is the application's own call.
 UNGUARDED = (
     "testing",
-    "hooks/taps",
-    "hooks/client",
-    "hooks/lifetime",
-    "hooks/interruptions",
-    "naming",
+    "capture/taps",
+    "capture/client",
+    "capture/lifetime",
+    "capture/interruptions",
+    "named_sessions",
     "__init__",
-    "faults",
+    "telemetry/errors",
 )
 GUARDS = ("Recorder.finish", "Recorder._end", "Recorder.end_task")
-STAGES = {"hooks", "wire", "analysis", "telemetry", "recorder.py", "pricing.py"}
+STAGES = {"capture", "wire", "engine", "telemetry"}
 SECRET = "words of the prompt"
 
 

@@ -5,10 +5,10 @@ import textwrap
 
 import pytest
 
-from otel_prefixcache.analysis.changes import compare_text
-from otel_prefixcache.blame.origin import Origin
-from otel_prefixcache.blame.search import Blamer
-from otel_prefixcache.records import Miss
+from otel_prefixcache.cli.blame.origin import Origin
+from otel_prefixcache.cli.blame.search import Blamer
+from otel_prefixcache.engine.diff.changes import compare_text
+from otel_prefixcache.model.breaks import Break
 
 HEAD = """\
 import json, logging, string, textwrap
@@ -67,7 +67,7 @@ def blame(folder, body, cause="system_changed"):
         (folder / name).write_text(content)
     render = runpy.run_path(str(program))["render"]
     found = compare_text("system", render("2031-05-04 09:15"), render("2031-05-04 09:16"))
-    miss = Miss(cause, "system", found.change, found.path, found.offset, found.excerpt)
+    miss = Break(cause, "system", found.change, found.path, found.offset, found.excerpt)
     return Blamer().blame(miss, Origin(((str(program), 1),), (str(program),), str(folder)))
 
 

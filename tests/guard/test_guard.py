@@ -6,8 +6,9 @@ import anthropic
 import pydantic
 import pytest
 
-from otel_prefixcache import PrefixCacheInstrumentor, observers, session
-from otel_prefixcache.analysis.causes import CAUSES
+from otel_prefixcache import PrefixCacheInstrumentor, session
+from otel_prefixcache.engine.verdict.causes import CAUSES
+from otel_prefixcache.telemetry import observers
 from otel_prefixcache.testing import PrefixGuard, SimulatedProvider, assert_prefix_stable
 from tests.support.programs import ROOT, run
 

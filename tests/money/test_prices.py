@@ -2,8 +2,8 @@
 
 import pytest
 
-from otel_prefixcache.pricing import Price, PriceBook
-from otel_prefixcache.records import Usage
+from otel_prefixcache.engine.pricing.prices import Price, PriceBook
+from otel_prefixcache.model.reply import Usage
 
 SONNET = "claude-sonnet-4-5"  # 3 in, 0.30 read, 3.75 and 6 written, 15 out; more above 200,000
 

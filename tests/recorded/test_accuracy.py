@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import pytest
 
-from otel_prefixcache.analysis.patterns import Curve
-from otel_prefixcache.analysis.tracker import Tracker
+from otel_prefixcache.engine.tracker import Tracker
+from otel_prefixcache.engine.verdict.patterns import Curve
 from otel_prefixcache.wire import DIALECTS, Unreadable, read_prompt
 from otel_prefixcache.wire.streams import BodyReader, StreamReader
 

@@ -2,7 +2,7 @@
 
 import json
 
-from otel_prefixcache import commands
+from otel_prefixcache.cli import commands
 
 # A million tokens of each kind cost 10, 50, 1, 12.50 and 20 dollars.
 PRICES = json.dumps(

@@ -3,8 +3,8 @@ import random
 import pytest
 from pytest import approx
 
+from otel_prefixcache.logs.recording import Point
 from otel_prefixcache.report.latency import fit_ttft, percentiles
-from otel_prefixcache.report.recording import Point
 from tests.report.samples import export, log, span
 
 

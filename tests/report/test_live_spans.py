@@ -5,7 +5,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from pytest import approx
 
 from otel_prefixcache import session
-from otel_prefixcache.demo import agents
+from otel_prefixcache.cli.demo import agents
 from otel_prefixcache.testing import SimulatedProvider
 
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from otel_prefixcache import commands
-from otel_prefixcache.report import files
+from otel_prefixcache.cli import commands
+from otel_prefixcache.logs import files
 from otel_prefixcache.report.sessions import MAX_DRAWN
 from tests.report.samples import READS, export, jsonl, log, span
 

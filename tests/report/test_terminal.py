@@ -4,7 +4,7 @@ from itertools import pairwise
 import pytest
 from rich.cells import cell_len
 
-from otel_prefixcache.analysis.causes import CAUSES
+from otel_prefixcache.engine.verdict.causes import CAUSES
 from tests.report.samples import READS, export, log, span
 
 

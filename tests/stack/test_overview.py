@@ -6,7 +6,7 @@ import re
 import pytest
 
 from grafana.generate import promql as q
-from otel_prefixcache.analysis.causes import CAUSES
+from otel_prefixcache.engine.verdict.causes import CAUSES
 from otel_prefixcache.telemetry import names
 from tests.stack.agent import TURNS_PER_SESSION
 from tests.stack.fleet import MUST_FIRE, SPEED_UP, stored

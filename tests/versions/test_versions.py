@@ -68,7 +68,7 @@ def test_the_price_lists_thread_starts_no_import_that_an_sdk_looks_at(between):
         otel_prefixcache.PrefixCacheInstrumentor().instrument()
         import openai
         before = set(sys.modules)
-        otel_prefixcache.pricing.PriceBook().load()
+        otel_prefixcache.engine.pricing.prices.PriceBook().load()
         print(*{name.partition(".")[0] for name in sys.modules.keys() - before})
     """
     imported = set(run(between / "python", "-c", program).stdout.split())

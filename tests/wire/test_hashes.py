@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from otel_prefixcache.analysis.fingerprint import Fingerprinter
+from otel_prefixcache.engine.hashes import Fingerprinter
 from otel_prefixcache.wire import read_prompt
 
 MARKER = {"cache_control": {"type": "ephemeral"}}

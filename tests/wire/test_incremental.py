@@ -6,7 +6,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from otel_prefixcache.prompt import Route
+from otel_prefixcache.model.exchange import Route
 from otel_prefixcache.wire import DIALECTS, read_prompt
 from otel_prefixcache.wire.requests import RequestReader
 

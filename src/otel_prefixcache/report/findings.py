@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterable, Mapping
 
 from msgspec import Struct
 
-from otel_prefixcache.analysis.causes import CAUSES
-from otel_prefixcache.records import Change, Excerpt, Layer, Miss
+from otel_prefixcache.engine.verdict.causes import CAUSES
+from otel_prefixcache.logs.recording import Call, SourceLine, grouped, known_sum
+from otel_prefixcache.model.breaks import Break, Change, Excerpt, Layer
 from otel_prefixcache.report import text
 from otel_prefixcache.report.latency import Fit
-from otel_prefixcache.report.recording import Call, Source, grouped, known_sum
 
 _MAX_PLACES = 20
-_Missed = tuple[Call, Miss]
+_Missed = tuple[Call, Break]
 
 
 class Place(Struct, kw_only=True):
@@ -28,10 +28,10 @@ class Place(Struct, kw_only=True):
     path: str | None
     offset: int | None
     excerpt: Excerpt | None
-    source: Source | None
+    source: SourceLine | None
 
     @classmethod
-    def of(cls, miss: Miss, source: Source | None = None) -> "Place":
+    def of(cls, miss: Break, source: SourceLine | None = None) -> "Place":
         return cls(
             layer=miss.layer,
             change=miss.change,

@@ -9,7 +9,7 @@ from statistics import median
 
 from msgspec import Struct
 
-from otel_prefixcache.report.recording import Point
+from otel_prefixcache.logs.recording import Point
 
 _MIN_TURNS = 10
 _MAX_SAMPLE, _LARGEST = 300, 10

@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from otel_prefixcache.pricing import PriceBook, Rates
-from otel_prefixcache.records import Task, Usage
-from otel_prefixcache.report.recording import Call, grouped, known_sum
+from otel_prefixcache.engine.pricing.prices import PriceBook, Rates
+from otel_prefixcache.logs.recording import Call, grouped, known_sum
+from otel_prefixcache.model.reply import Usage
+from otel_prefixcache.model.turn import Task
 from otel_prefixcache.settings import Settings
 
 

@@ -6,15 +6,15 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from otel_prefixcache.analysis.expectation import FLOOR_TOKENS
-from otel_prefixcache.models import plain_name
-from otel_prefixcache.pricing import PriceBook
-from otel_prefixcache.records import Usage
+from otel_prefixcache.engine.pricing.prices import PriceBook
+from otel_prefixcache.engine.verdict.expectation import FLOOR_TOKENS
+from otel_prefixcache.logs.recording import Call, grouped, known_sum
+from otel_prefixcache.model.model_names import plain_name
+from otel_prefixcache.model.reply import Usage
 from otel_prefixcache.report import text
 from otel_prefixcache.report.latency import Fit
 from otel_prefixcache.report.money import rates_of
-from otel_prefixcache.report.recording import Call, grouped, known_sum
-from otel_prefixcache.report.sessions import BROKEN, Curves, Session
+from otel_prefixcache.report.sessions import BROKEN, Curves, SessionSummary
 
 # Under these causes the prefix stayed the same, or was meant to change.
 _NOT_A_CHANGING_PREFIX = {"ttl_expired", "provider_miss", "concurrent_start", "compaction"}
@@ -36,7 +36,11 @@ class Note(Struct, frozen=True):
 
 
 def write(
-    calls: list[Call], sessions: list[Session], curves: Curves, book: PriceBook, log_fit: Fit | None
+    calls: list[Call],
+    sessions: list[SessionSummary],
+    curves: Curves,
+    book: PriceBook,
+    log_fit: Fit | None,
 ) -> list[Note]:
     return [
         *_unexplained_patterns(sessions, curves, log_fit),
@@ -60,7 +64,7 @@ def _cause(call: Call) -> str | None:
 
 
 def _unexplained_patterns(
-    sessions: list[Session], curves: Curves, fit: Fit | None
+    sessions: list[SessionSummary], curves: Curves, fit: Fit | None
 ) -> Iterator[Note]:
     """Without prompts a volatile tail cannot be told from a miss, so these are upper bounds."""
     unexplained = (s for s in sessions if s.pattern in BROKEN and not s.causes)

@@ -7,8 +7,8 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from otel_prefixcache.logs.recording import Point
 from otel_prefixcache.report import tables, text
-from otel_prefixcache.report.recording import Point
 from otel_prefixcache.report.sessions import MAX_DRAWN
 from otel_prefixcache.report.summary import Report
 from otel_prefixcache.telemetry.names import HASHES

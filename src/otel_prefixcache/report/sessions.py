@@ -7,11 +7,11 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from otel_prefixcache.analysis.patterns import Curve
-from otel_prefixcache.analysis.rules import RuleBook
-from otel_prefixcache.records import Pattern
+from otel_prefixcache.engine.verdict.patterns import Curve
+from otel_prefixcache.engine.verdict.rules import RuleBook
+from otel_prefixcache.logs.recording import Call, Point, Recording, grouped, known_sum
+from otel_prefixcache.model.turn import Pattern
 from otel_prefixcache.report import text
-from otel_prefixcache.report.recording import Call, Point, Recording, grouped, known_sum
 
 BROKEN: tuple[Pattern, ...] = ("flat_zero", "steady_decline", "sawtooth")
 
@@ -20,7 +20,7 @@ MAX_DRAWN = 1000  # no report draws more sessions than this
 Curves = dict[str, list[Point]]
 
 
-class Session(Struct, gc=False):
+class SessionSummary(Struct, gc=False):
     id: str
     pattern: Pattern
     turns: int
@@ -83,7 +83,7 @@ def _runs(points: list[Point]) -> Iterator[list[Point]]:
         yield sorted(points[start:end], key=attrgetter("number"))
 
 
-def describe(curves: Curves, rules: RuleBook) -> list[Session]:
+def describe(curves: Curves, rules: RuleBook) -> list[SessionSummary]:
     """Drops the logged curves that no report will draw or explain, to make room as it goes."""
     sessions, sound = [], 0
     for name in list(curves):
@@ -95,7 +95,7 @@ def describe(curves: Curves, rules: RuleBook) -> list[Session]:
     return sessions
 
 
-def _describe(name: str, points: list[Point], rules: RuleBook) -> Session:
+def _describe(name: str, points: list[Point], rules: RuleBook) -> SessionSummary:
     total = judged = read = 0
     for point in points:
         if point.input is not None:
@@ -104,7 +104,7 @@ def _describe(name: str, points: list[Point], rules: RuleBook) -> Session:
                 judged += point.input
                 read += point.cache_read
     ratio = min(1.0, read / judged) if judged else None
-    session = Session(name, _pattern(points, rules), len(points), ratio, total, read)
+    session = SessionSummary(name, _pattern(points, rules), len(points), ratio, total, read)
     if points[0].call:
         _add_verdicts(session, [point.call for point in points if point.call])
     return session
@@ -136,7 +136,7 @@ def _ascending(points: list[Point]) -> bool:
     return len(points) == 1 or all(a.number < b.number for a, b in pairwise(points))
 
 
-def _add_verdicts(session: Session, calls: list[Call]) -> None:
+def _add_verdicts(session: SessionSummary, calls: list[Call]) -> None:
     lost: defaultdict[str, int] = defaultdict(int)
     for call in calls:
         if call.verdict and call.verdict.miss:
@@ -148,8 +148,8 @@ def _add_verdicts(session: Session, calls: list[Call]) -> None:
     session.wasted_usd = known_sum(call.wasted_usd for call in calls)
 
 
-def worst_first(sessions: list[Session]) -> list[Session]:
-    def lost(session: Session) -> int:
+def worst_first(sessions: list[SessionSummary]) -> list[SessionSummary]:
+    def lost(session: SessionSummary) -> int:
         if session.missed_tokens is None:
             return session.input_tokens - session.cache_read_tokens
         return session.missed_tokens

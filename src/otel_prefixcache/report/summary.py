@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec import Struct
 
-from otel_prefixcache.analysis.rules import RuleBook
-from otel_prefixcache.records import Usage
+from otel_prefixcache.engine.verdict.rules import RuleBook
+from otel_prefixcache.logs.recording import Call, Point, Recording, grouped, known_sum
+from otel_prefixcache.model.reply import Usage
 from otel_prefixcache.report import money, notes, sessions
 from otel_prefixcache.report.findings import Finding, find
 from otel_prefixcache.report.latency import Fit, fit_ttft, percentiles
 from otel_prefixcache.report.notes import Note
-from otel_prefixcache.report.recording import Call, Point, Recording, grouped, known_sum
-from otel_prefixcache.report.sessions import BROKEN, Curves, Session
+from otel_prefixcache.report.sessions import BROKEN, Curves, SessionSummary
 from otel_prefixcache.settings import Settings
 
 
@@ -44,7 +44,7 @@ class Totals(Struct, kw_only=True):
 
 
 class Report(Struct, kw_only=True):
-    sessions: list[Session]  # the worst first
+    sessions: list[SessionSummary]  # the worst first
     patterns: dict[str, int]
     totals: Totals
     models: list[Totals]

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from otel_prefixcache.analysis.changes import common_prefix
-from otel_prefixcache.records import Excerpt
+from otel_prefixcache.engine.diff.changes import common_prefix
+from otel_prefixcache.model.breaks import Excerpt
 
 UNKNOWN = "-"
 _NAMED_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}

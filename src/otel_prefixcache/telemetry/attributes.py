@@ -1,15 +1,18 @@
 """A finished Turn as span attributes."""
 
-from otel_prefixcache.analysis.causes import CAUSES
-from otel_prefixcache.records import Turn, Usage, Verdict
+from typing import Any
+
+from otel_prefixcache.engine.verdict.causes import CAUSES
+from otel_prefixcache.model.reply import Usage
+from otel_prefixcache.model.turn import Turn, Verdict
 from otel_prefixcache.telemetry import names as n
 
-Attributes = dict[str, str | int | float | bool]
+Attributes = dict[str, str | int | float | bool | tuple[str, ...]]
 
 
 def of_turn(turn: Turn, primary: bool = True, excerpts: bool = False) -> Attributes:
     """`primary` is false beside another recorder of the call, which then owns gen_ai.usage.*."""
-    return at_start(turn.provider, turn.model, primary) | at_end(turn, primary, excerpts)
+    return at_start(turn.server.provider, turn.model, primary) | at_end(turn, primary, excerpts)
 
 
 def at_start(provider: str, model: str | None, primary: bool) -> Attributes:
@@ -32,8 +35,8 @@ def at_end(turn: Turn, primary: bool, excerpts: bool) -> Attributes:
         found[n.RESPONSE_ID] = reply.id
     if turn.conversation_id:
         found[n.CONVERSATION_ID] = turn.conversation_id
-    if turn.server_address and turn.server_port:
-        found[n.SERVER_ADDRESS], found[n.SERVER_PORT] = turn.server_address, turn.server_port
+    if turn.server.address and turn.server.port:
+        found[n.SERVER_ADDRESS], found[n.SERVER_PORT] = turn.server.address, turn.server.port
     if turn.streamed:
         found[n.REQUEST_STREAM] = True
     if turn.resends:
@@ -51,6 +54,8 @@ def at_end(turn: Turn, primary: bool, excerpts: bool) -> Attributes:
         found[n.TURN] = verdict.turn
         found[n.OUTCOME] = verdict.outcome
         found[n.PATTERN] = verdict.pattern
+        if verdict.basis:
+            found[n.BASIS] = verdict.basis
         if verdict.miss:
             found |= {k: v for k, v in _of_miss(verdict, excerpts).items() if v is not None}
     if cost:
@@ -83,7 +88,7 @@ def _add_usage(found: Attributes, usage: Usage, primary: bool) -> None:
         found[n.HIT_RATIO] = ratio
 
 
-def _of_miss(verdict: Verdict, excerpts: bool) -> dict[str, str | int | float | None]:
+def _of_miss(verdict: Verdict, excerpts: bool) -> dict[str, Any]:
     miss = verdict.miss
     assert miss
     excerpt = miss.excerpt if excerpts else None
@@ -94,6 +99,7 @@ def _of_miss(verdict: Verdict, excerpts: bool) -> dict[str, str | int | float | 
         n.MISS_CHANGE: miss.change,
         n.MISS_PATH: miss.path,
         n.MISS_OFFSET: miss.offset,
+        n.MISS_ALSO: tuple(each.cause for each in verdict.also) or None,
         n.MISS_ADVICE: CAUSES[miss.cause].advice,
         n.MISS_GAP: verdict.gap,
         n.MISS_LIFETIME: verdict.lifetime,

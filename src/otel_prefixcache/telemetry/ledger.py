@@ -7,10 +7,10 @@ from functools import partial
 from typing import Final
 from weakref import WeakKeyDictionary
 
-from otel_prefixcache.faults import Faults
-from otel_prefixcache.naming import Session
-from otel_prefixcache.pricing import PriceBook
-from otel_prefixcache.records import Cost, Reply, TaskResult, Turn, Verdict
+from otel_prefixcache.engine.pricing.prices import PriceBook
+from otel_prefixcache.model.turn import TaskResult, Turn
+from otel_prefixcache.named_sessions import Session
+from otel_prefixcache.telemetry.errors import InternalErrors
 from otel_prefixcache.telemetry.metrics import MAX_MODELS, Metrics
 
 _MOST_WAITING: Final = 10_000
@@ -24,23 +24,14 @@ class _TaskSpend:
 
 
 class Ledger:
-    def __init__(self, prices: PriceBook, metrics: Metrics, faults: Faults) -> None:
+    def __init__(self, prices: PriceBook, metrics: Metrics, errors: InternalErrors) -> None:
         self._prices = prices
         self._metrics = metrics
-        self._faults = faults
+        self._errors = errors
         self._lock = threading.Lock()
         self._waiting: deque[Callable[[], None]] = deque()
         self._tasks: WeakKeyDictionary[Session, _TaskSpend] = WeakKeyDictionary()
         self._loader: threading.Thread | None = None
-
-    def price(
-        self, model: str | None, reply: Reply, verdict: Verdict | None, batch: bool
-    ) -> Cost | None:
-        missed = verdict.missed if verdict else 0
-        for name in self._prices.names(model, reply.model):
-            if cost := self._prices.cost(name, reply.usage, missed, batch):
-                return cost
-        return None
 
     def add_turn(self, turn: Turn, session: Session | None) -> None:
         if turn.reply.usage:
@@ -65,7 +56,7 @@ class Ledger:
                     finally:
                         self._waiting.popleft()
         except Exception as error:
-            self._faults.internal("prices", error)
+            self._errors.internal("prices", error)
 
     def join_loader(self) -> None:
         """A child forked in the middle of an import would inherit its locks, held for ever."""
@@ -88,7 +79,7 @@ class Ledger:
                 self._loader = None  # Python is exiting; the last collection settles it
 
     def _count_turn(self, turn: Turn, session: Session | None) -> None:
-        cost = turn.cost or self.price(turn.model, turn.reply, turn.verdict, turn.batch)
+        cost = turn.cost or self._prices.price(turn)
         if cost:
             self._metrics.add_cost(turn, cost)
         if session and turn.reply.usage:

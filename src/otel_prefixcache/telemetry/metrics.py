@@ -17,7 +17,7 @@ from opentelemetry.metrics import (
 )
 
 from otel_prefixcache import __version__
-from otel_prefixcache.records import Cost, TaskResult, Turn
+from otel_prefixcache.model.turn import Cost, TaskResult, Turn
 from otel_prefixcache.telemetry import names as n
 
 MAX_MODELS: Final = 50

@@ -39,11 +39,13 @@ HASHES: Final = {
 }
 OUTCOME: Final = "prefixcache.outcome"
 PATTERN: Final = "prefixcache.pattern"
+BASIS: Final = "prefixcache.basis"
 MISS_CAUSE: Final = "prefixcache.miss.cause"
 MISS_LAYER: Final = "prefixcache.miss.layer"
 MISS_CHANGE: Final = "prefixcache.miss.change"
 MISS_PATH: Final = "prefixcache.miss.path"
 MISS_OFFSET: Final = "prefixcache.miss.offset"
+MISS_ALSO: Final = "prefixcache.miss.also"
 MISS_ADVICE: Final = "prefixcache.miss.advice"
 MISS_GAP: Final = "prefixcache.miss.gap"
 MISS_LIFETIME: Final = "prefixcache.miss.lifetime"

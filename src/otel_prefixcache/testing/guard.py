@@ -8,25 +8,27 @@ from typing import Any, NamedTuple, Self
 from msgspec.structs import replace
 from rich.console import Console
 
-from otel_prefixcache.analysis.causes import CAUSES, first_break
-from otel_prefixcache.analysis.tracker import Tracker
-from otel_prefixcache.blame.origin import Origin
-from otel_prefixcache.blame.search import Blamer
-from otel_prefixcache.observers import Observation, Stack
-from otel_prefixcache.records import Api, Miss, Task
-from otel_prefixcache.report import requests as rendered
+from otel_prefixcache.cli.blame.origin import Origin
+from otel_prefixcache.cli.blame.search import Blamer
+from otel_prefixcache.cli.run.watch import watch
+from otel_prefixcache.engine.tracker import Tracker
+from otel_prefixcache.engine.verdict.causes import CAUSES, first_break
+from otel_prefixcache.logs import requests as rendered
+from otel_prefixcache.logs.files import BadInput
+from otel_prefixcache.model.breaks import Break
+from otel_prefixcache.model.exchange import Api
+from otel_prefixcache.model.turn import Task
 from otel_prefixcache.report import text
-from otel_prefixcache.report.files import BadInput
 from otel_prefixcache.report.findings import Place
 from otel_prefixcache.report.terminal import show_break
-from otel_prefixcache.run.watch import watch
+from otel_prefixcache.telemetry.observers import Observation, Stack
 
 _MAX_SHOWN = 3
 
 
 class _Break(NamedTuple):
     title: str
-    miss: Miss
+    miss: Break
     stack: Stack
 
 

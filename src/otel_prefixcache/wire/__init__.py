@@ -2,8 +2,9 @@
 
 from typing import Any, Final
 
-from otel_prefixcache.prompt import Prompt, Route
-from otel_prefixcache.records import Api, Reply
+from otel_prefixcache.model.exchange import Api, Route
+from otel_prefixcache.model.prompt import Prompt
+from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.wire import chat, messages, responses
 from otel_prefixcache.wire.dialect import MALFORMED, Unreadable
 from otel_prefixcache.wire.requests import RequestReader

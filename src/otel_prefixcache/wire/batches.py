@@ -5,7 +5,8 @@ from typing import Any
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from otel_prefixcache.records import Api, Reply
+from otel_prefixcache.model.exchange import Api
+from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.wire import DIALECTS
 from otel_prefixcache.wire.dialect import MALFORMED, Unreadable
 

@@ -11,7 +11,7 @@ from typing import Final
 from msgspec import Struct
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from otel_prefixcache.bounded import BoundedMap
+from otel_prefixcache.model.bounded import BoundedMap
 from otel_prefixcache.wire.envelope import Frame
 from otel_prefixcache.wire.history import Message
 

@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from otel_prefixcache.prompt import (
+from otel_prefixcache.model.exchange import Api
+from otel_prefixcache.model.prompt import (
     ASSISTANT,
     MARKED,
     OTHER,
@@ -23,7 +24,7 @@ from otel_prefixcache.prompt import (
     lead_of,
     lone_text,
 )
-from otel_prefixcache.records import Api, Reply
+from otel_prefixcache.model.reply import Reply
 
 Json = dict[str, Any]
 # A block of a message: its path inside the message, value, role, form and id.

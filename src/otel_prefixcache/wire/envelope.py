@@ -8,8 +8,8 @@ from msgspec.json import Decoder
 from msgspec.structs import asdict
 from xxhash import xxh3_64_intdigest
 
-from otel_prefixcache.bounded import BoundedMap
-from otel_prefixcache.prompt import ROW_BYTES, SYSTEM, Envelope, lone_text
+from otel_prefixcache.model.bounded import BoundedMap
+from otel_prefixcache.model.prompt import ROW_BYTES, SYSTEM, Envelope, lone_text
 from otel_prefixcache.wire.dialect import (
     Dialect,
     Json,

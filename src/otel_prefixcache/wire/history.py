@@ -7,8 +7,8 @@ from typing import Final
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
-from otel_prefixcache.bounded import BoundedMap
-from otel_prefixcache.prompt import ASSISTANT, MARKS, OTHER, USER, with_last_mark
+from otel_prefixcache.model.bounded import BoundedMap
+from otel_prefixcache.model.prompt import ASSISTANT, MARKS, OTHER, USER, with_last_mark
 from otel_prefixcache.wire.dialect import (
     MALFORMED,
     ROLES,

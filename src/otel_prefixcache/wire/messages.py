@@ -7,15 +7,8 @@ from msgspec import Struct
 from msgspec.json import Decoder
 from msgspec.structs import replace
 
-from otel_prefixcache.prompt import (
-    CALL,
-    COMPACTION,
-    OTHER,
-    RESULT,
-    THINKING,
-    USER,
-)
-from otel_prefixcache.records import Reply, Usage
+from otel_prefixcache.model.prompt import CALL, COMPACTION, OTHER, RESULT, THINKING, USER
+from otel_prefixcache.model.reply import Reply, Usage
 from otel_prefixcache.wire.dialect import (
     ROLES,
     Dialect,

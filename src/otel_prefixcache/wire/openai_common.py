@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from otel_prefixcache.records import Usage
+from otel_prefixcache.model.reply import Usage
 from otel_prefixcache.wire.dialect import Json, count, label, mark_of, text_of
 
 CACHE_FIELDS = (

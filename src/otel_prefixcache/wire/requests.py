@@ -4,7 +4,8 @@ from typing import Final
 
 from msgspec import DecodeError, Raw, json
 
-from otel_prefixcache.prompt import Prompt, Route, assemble
+from otel_prefixcache.model.exchange import Route
+from otel_prefixcache.model.prompt import Prompt, assemble
 from otel_prefixcache.wire.checkpoints import Checkpoints
 from otel_prefixcache.wire.dialect import MALFORMED, Dialect, Json, Unreadable, encode
 from otel_prefixcache.wire.envelope import EnvelopeReader, split, split_array

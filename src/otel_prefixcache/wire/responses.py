@@ -6,8 +6,8 @@ from msgspec import Struct
 from msgspec.json import Decoder
 from msgspec.structs import replace
 
-from otel_prefixcache.prompt import ASSISTANT, CALL, COMPACTION, OTHER, RESULT, THINKING, USER
-from otel_prefixcache.records import Reply
+from otel_prefixcache.model.prompt import ASSISTANT, CALL, COMPACTION, OTHER, RESULT, THINKING, USER
+from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.wire.dialect import (
     ROLES,
     Dialect,

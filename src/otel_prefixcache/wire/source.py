@@ -2,7 +2,7 @@
 
 from msgspec import Raw, Struct
 
-from otel_prefixcache.prompt import ROW_BYTES, Block, column, without_credentials
+from otel_prefixcache.model.prompt import ROW_BYTES, Block, column, without_credentials
 from otel_prefixcache.wire.dialect import Dialect, decode
 from otel_prefixcache.wire.envelope import Frame, is_deferred, split, system_parts, tool_elements
 from otel_prefixcache.wire.history import parts_of

@@ -10,8 +10,8 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from otel_prefixcache.prompt import LEAD_CHARACTERS
-from otel_prefixcache.records import Reply
+from otel_prefixcache.model.prompt import LEAD_CHARACTERS
+from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.wire.dialect import MALFORMED, Dialect, Json, decode, encode
 
 MAX_EVENT_BYTES: Final = 64 << 20
@@ -137,6 +137,10 @@ class StreamReader:
             self._awaited = len(rest) if len(rest) > _SCAN_BYTES else 0
         waiting = self.first_token is None or rest.find(self.last_event) >= 0
         self.patience = 0 if waiting else _SCAN_BYTES
+
+    def so_far(self) -> Reply:
+        """How the reply begins. It changes nothing, so any thread may ask."""
+        return Reply(lead=self._lead, call_id=self._call_id)
 
     def finish(self) -> Reply:
         self._scan()

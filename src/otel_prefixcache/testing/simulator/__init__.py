@@ -3,7 +3,7 @@
 It imports nothing from the rest of the package, so that it can check the analysis.
 """
 
-from .exchange import Call, Failure, Reply, ToolCall
+from .exchange import Call, Failure, ScriptedReply, ToolCall
 from .provider import SimulatedProvider
 
-__all__ = ["Call", "Failure", "Reply", "SimulatedProvider", "ToolCall"]
+__all__ = ["Call", "Failure", "ScriptedReply", "SimulatedProvider", "ToolCall"]

@@ -38,7 +38,7 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
-class Reply:
+class ScriptedReply:
     """What the model says. Only Anthropic's API shows `thinking`."""
 
     text: str = ""
@@ -70,7 +70,7 @@ class Call:
     api: str
     id: str
     body: Json
-    reply: Reply
+    reply: ScriptedReply
     input_tokens: int
     cache_read: int
     cache_creation: int

@@ -16,12 +16,12 @@ from . import transports
 from .cache import Plan, PrefixCache
 from .chat_api import ChatApi
 from .clock import Clock
-from .exchange import Answer, Call, Failure, InvalidRequest, Json, Reply, account
+from .exchange import Answer, Call, Failure, InvalidRequest, Json, ScriptedReply, account
 from .messages_api import MessagesApi
 from .responses_api import ResponsesApi
 
 _Api = MessagesApi | ChatApi | ResponsesApi
-_Scripted = str | Reply | Failure
+_Scripted = str | ScriptedReply | Failure
 _BASE_URL = "http://127.0.0.1:9"  # Never dialled: the transport answers in process.
 _JSON = "application/json"
 # A response opens, and its cache entries become readable, just before its first token.
@@ -130,14 +130,14 @@ class SimulatedProvider:
         scope = "anthropic-workspace-id" if api.name == "messages" else "openai-organization"
         return Answer(200, {"content-type": kind, scope: account(headers)}, chunks)
 
-    def _next_reply(self, body: Json, call_id: str) -> Reply | Failure:
+    def _next_reply(self, body: Json, call_id: str) -> ScriptedReply | Failure:
         if self._script:
             reply = self._script.popleft()
         else:
             reply = self._reply(body) if self._reply else f"This is simulated reply {call_id}."
-        return Reply(reply) if isinstance(reply, str) else reply
+        return ScriptedReply(reply) if isinstance(reply, str) else reply
 
-    def _run(self, api: _Api, call_id: str, body: Json, plan: Plan, reply: Reply) -> Call:
+    def _run(self, api: _Api, call_id: str, body: Json, plan: Plan, reply: ScriptedReply) -> Call:
         now = self.clock.now()
         read = self._cache.read(plan, now)
         ttft = self._base_ttft + (plan.tokens - read) * self._seconds_per_input_token

@@ -1,1 +1,0 @@
-"""Fingerprints, sessions, causes and patterns. No I/O, clock, SDK or OpenTelemetry."""

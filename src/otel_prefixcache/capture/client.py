@@ -1,0 +1,314 @@
+"""Wraps an SDK's base client: `request` for a call's lifetime, `_build_request` for the bytes
+sent, and `_process_response` for the reply.
+
+The SDK's own call is never inside a `try` that guards ours.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from contextvars import ContextVar
+from copy import copy
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+from typing import Any, Final
+
+from msgspec import Struct
+from opentelemetry import context, trace
+
+from otel_prefixcache.capture.lifetime import Listener, OpenCall
+from otel_prefixcache.capture.patches import Method, Patches, Wrap, around
+from otel_prefixcache.capture.peers import bypassers, descendants, is_suppressed, unsuppressed
+from otel_prefixcache.capture.recorder import Recorder
+from otel_prefixcache.capture.results import BACKGROUND_URL, BATCH_URL, BatchResults, Retrieval
+from otel_prefixcache.capture.sdks import Sdk
+from otel_prefixcache.capture.taps import headers_of, joined_header, tap
+from otel_prefixcache.model.exchange import Api, Route, Server
+from otel_prefixcache.wire import DIALECTS, bedrock
+from otel_prefixcache.wire.chat import is_usage_chunk
+from otel_prefixcache.wire.dialect import text_of
+from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
+
+_MOST_SERVERS: Final = 256
+
+
+class _Request(Struct):
+    """One run of `request`."""
+
+    open_call: OpenCall
+    client: Any
+    endpoint: str
+    outer: "_Request | None"
+    token: Any  # of the context that holds the call's span
+    sent: Any = None
+    hides_usage: bool = False
+
+    __repr__ = object.__repr__  # as for a LiveCall
+
+
+class _Unrecorded:
+    """Keeps a request made inside a model call, as by middleware, from passing for that call."""
+
+    def __init__(self, patches: Patches) -> None:
+        self._outer = _running.get() if patches.active else None
+
+    def __enter__(self) -> None:
+        if self._outer:
+            _running.set(None)
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._outer and _running.get() is None:
+            _running.set(self._outer)
+
+
+_running: Final[ContextVar[_Request | None]] = ContextVar("prefixcache_request", default=None)
+
+
+class ClientHooks:
+    def __init__(self, sdk: Sdk, recorder: Recorder, patches: Patches) -> None:
+        self._sdk = sdk
+        self._recorder = recorder
+        self._patches = patches
+        self._guarded = partial(recorder.errors.guarded, "hooks")
+        self._servers: dict[int, tuple[Any, type, Server, str]] = {}
+
+    def install(self, package: ModuleType) -> None:
+        base = import_module(f"{package.__name__}._base_client")
+        # The price list's thread would import it, and openai 2 fails on a half-imported one.
+        with suppress(ImportError):
+            import_module("httpx2")
+        methods: list[tuple[Any, str, Wrap]] = [
+            (base.SyncAPIClient, "request", self._wrap_request),
+            (base.AsyncAPIClient, "request", self._wrap_async_request),
+            (base.BaseClient, "_build_request", self._wrap_build),
+            (base.SyncAPIClient, "_process_response", self._wrap_process),
+            (base.AsyncAPIClient, "_process_response", self._wrap_process),
+        ]
+        if self._sdk.package == "anthropic" and hasattr(base.SyncAPIClient, "_attempt_request"):
+            methods += [
+                (base.SyncAPIClient, "_attempt_request", self._wrap_attempt),
+                (base.AsyncAPIClient, "_attempt_request", self._wrap_attempt),
+            ]
+        self._bases = methods[:2]
+        self._patches.replace(methods)
+        for owner, _, _ in self._bases:
+            self._hook_bypassers(owner, descendants(owner))
+
+    def _hook_bypassers(self, kind: type, owners: Iterable[Any]) -> None:
+        base, name, wrap = next(each for each in self._bases if issubclass(kind, each[0]))
+        found = bypassers(base, owners, self._patches.is_ours)
+        self._patches.replace((owner, name, wrap) for owner in found)
+
+    def _wrap_request(self, bind: Method) -> Method:
+        def request(client: Any, *args: Any, **kwargs: Any) -> Any:
+            running = self._begin(client, args, kwargs)
+            if running is None:
+                with _Unrecorded(self._patches):
+                    return bind(client, type(client))(*args, **kwargs)
+            try:
+                result = bind(client, type(client))(*args, **kwargs)
+            except BaseException as error:
+                self._end(running, error)
+                raise
+            self._end(running, None)
+            return result
+
+        return request
+
+    def _wrap_async_request(self, bind: Method) -> Method:
+        async def request(client: Any, *args: Any, **kwargs: Any) -> Any:
+            running = self._begin(client, args, kwargs)
+            if running is None:
+                with _Unrecorded(self._patches):
+                    return await bind(client, type(client))(*args, **kwargs)
+            try:
+                result = await bind(client, type(client))(*args, **kwargs)
+            except BaseException as error:
+                self._end(running, error)
+                raise
+            self._end(running, None)
+            return result
+
+        return request
+
+    def _wrap_build(self, bind: Method) -> Method:
+        def build_request(client: Any, *args: Any, **kwargs: Any) -> Any:
+            running = _running.get()
+            if running is None or running.client is not client or not self._patches.active:
+                if self._patches.active:
+                    # An instrumentor that is turned off puts back the `request` that it found.
+                    self._guarded(self._hook_bypassers, type(client), (client, *type(client).mro()))
+                return bind(client, type(client))(*args, **kwargs)
+            if self._recorder.settings.request_usage and args:
+                args = (self._guarded(_asking_for_usage, running, args[0]) or args[0], *args[1:])
+            request = bind(client, type(client))(*args, **kwargs)
+            running.open_call.call.resends += running.sent is not None
+            running.sent = request
+            return request
+
+        return build_request
+
+    def _wrap_process(self, bind: Method) -> Method:
+        def process_response(client: Any, *args: Any, **kwargs: Any) -> Any:
+            running = _running.get()
+            if running is not None and running.client is client and self._patches.active:
+                self._guarded(self._listen, running, kwargs.get("response"))
+            elif self._patches.active:
+                self._guarded(self._listen_for_results, client, kwargs)
+            return bind(client, type(client))(*args, **kwargs)
+
+        return process_response
+
+    def _wrap_attempt(self, bind: Method) -> Method:
+        """Middleware may send further billed requests, even after `request` has returned."""
+
+        def attempt_request(client: Any, *args: Any, **kwargs: Any) -> Any:
+            attempt = bind(client, type(client))
+            if not getattr(client, "_middleware", None):
+                return attempt(*args, **kwargs)
+
+            def before(options: Any) -> _Request | None:
+                first = _running.get()
+                if first is not None and first.client is client:
+                    if first.open_call.call.answered is None:
+                        return None
+                    if not first.open_call.tapped:
+                        first.open_call.end()
+                return self._begin(client, (None, options), kwargs)
+
+            return around(attempt, before, self._end_further_request)(*args, **kwargs)
+
+        return attempt_request
+
+    def _end_further_request(
+        self, running: _Request | None, result: Any, error: BaseException | None
+    ) -> None:
+        if running is None:
+            return
+        if error is None:
+            response = result[0]
+            running.open_call.call.error = (
+                None if response.is_success else f"{response.status_code}"
+            )
+            self._guarded(self._listen, running, response)
+        self._end(running, error)
+
+    def _begin(self, client: Any, args: Any, kwargs: dict[str, Any]) -> _Request | None:
+        recorder = self._recorder
+        try:
+            options = args[1] if len(args) > 1 else kwargs["options"]
+            api = self._sdk.api_of(options) if self._patches.active else None
+            if api is None:
+                return None
+            parent = context.get_current()
+            # Logfire suppresses all else inside its own span, which says nothing of the cache.
+            muted = is_suppressed(parent)
+            if muted and not getattr(client, "_is_instrumented_by_logfire", False):
+                return None
+            data, extra = options.json_data, options.extra_json
+            data = extra if extra and "model" in extra else data
+            model = text_of(data.get("model")) if isinstance(data, dict) else None
+            server, endpoint = self._server_of(client)
+            name = getattr(client, "_open_telemetry", _NO_OPTIONS).get("conversation_id")
+            if muted:
+                with unsuppressed():
+                    call = recorder.start(api, server, model, False, context.get_current(), name)
+                call.context = trace.set_span_in_context(call.span)
+            else:
+                alone = self._sdk.is_alone(client, parent)
+                call = recorder.start(api, server, model, alone, parent, name)
+            call.streamed = bool(kwargs.get("stream"))
+            open_call, token = OpenCall(recorder, call), context.attach(call.context)
+            running = _Request(open_call, client, endpoint, _running.get(), token)
+            _running.set(running)
+        except Exception as error:
+            recorder.errors.internal("hooks", error)
+            return None
+        return running
+
+    def _server_of(self, client: Any) -> tuple[Server, str]:
+        url = client.base_url
+        known = self._servers.get(id(url))
+        if known is None or known[1] is not type(client):
+            if len(self._servers) >= _MOST_SERVERS:
+                self._servers.clear()
+            # Holding the URL keeps its id from being used again.
+            known = url, type(client), *self._sdk.server_of(client)
+            self._servers[id(url)] = known
+        return known[2], known[3]
+
+    def _listen(self, running: _Request, response: Any) -> None:
+        open_call = running.open_call
+        call = open_call.call
+        if call.answered is not None or not response.is_success:
+            return
+        call.answered = self._recorder.clock()
+        headers = headers_of(response)
+        self._note_request(running, headers.get(self._sdk.workspace_header))
+        open_call.reader = self._reader(call.api, headers, call.streamed)
+        if running.hides_usage and isinstance(open_call.reader, StreamReader):
+            open_call.hidden_usage = UsageChunkFilter(is_usage_chunk)
+        open_call.tapped = tap(response, headers, open_call)
+
+    def _listen_for_results(self, client: Any, arguments: dict[str, Any]) -> None:
+        url, response = arguments["options"].url, arguments["response"]
+        listener: Listener
+        if BATCH_URL.search(url) and response.is_success:
+            listener = BatchResults(self._recorder, self._server_of(client)[0], url)
+        elif BACKGROUND_URL.match(url) and response.is_success:
+            # Some instrumentors count what is retrieved.
+            alone = self._sdk.is_alone(client, context.get_current())
+            listener = Retrieval(self._recorder, self._server_of(client)[0], alone)
+            listener.reader = self._reader("responses", headers_of(response), arguments["stream"])
+        else:
+            return
+        if not tap(response, headers_of(response), listener):
+            listener.end()
+
+    def _reader(
+        self, api: Api, headers: dict[bytes, bytes], streamed: bool
+    ) -> StreamReader | BodyReader:
+        content_type = headers.get(b"content-type", b"")
+        if not streamed and not content_type.startswith(b"text/event-stream"):
+            return BodyReader(DIALECTS[api])
+        framed = content_type.startswith(bedrock.CONTENT_TYPE)
+        return (bedrock.FrameReader if framed else StreamReader)(
+            DIALECTS[api], self._recorder.clock
+        )
+
+    def _note_request(self, running: _Request, workspace: bytes | None = None) -> None:
+        call, request = running.open_call.call, running.sent
+        if request is not None and call.body is None:
+            call.body = getattr(request, "_content", None)
+            betas = joined_header(request, b"anthropic-beta") if call.api == "messages" else None
+            call.route = Route(call.model, running.endpoint, workspace, betas)
+
+    def _end(self, running: _Request, error: BaseException | None) -> None:
+        open_call = running.open_call
+        # A coroutine that is dropped unfinished is closed outside the context it ran in.
+        if _running.get() is running:
+            context.detach(running.token)
+            _running.set(running.outer)
+        if not open_call.tapped:
+            self._guarded(self._note_request, running)
+        running.client = running.sent = None
+        if error is not None or not open_call.tapped:
+            open_call.end(error)
+
+
+_NO_OPTIONS: Final[dict[str, Any]] = {}
+
+
+def _asking_for_usage(running: _Request, options: Any) -> Any:
+    """A copy of a chat stream's options that asks for usage, unless the caller has."""
+    call = running.open_call.call
+    if call.api != "chat" or not call.streamed or not isinstance(options.json_data, dict):
+        return None
+    extra = dict(options.extra_json or {})
+    given = extra.get("stream_options") or options.json_data.get("stream_options") or {}
+    if given.get("include_usage"):
+        return None
+    options = copy(options)
+    options.extra_json = extra | {"stream_options": {**given, "include_usage": True}}
+    running.hides_usage = True
+    return options

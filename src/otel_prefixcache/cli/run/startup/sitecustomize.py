@@ -1,0 +1,26 @@
+"""Python imports this at start-up, because `run` puts its folder first on PYTHONPATH.
+
+Every Python that the program starts gets here, also one that lacks otel-prefixcache.
+"""
+
+import sys
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
+from pathlib import Path
+
+
+def _run_the_one_this_hides() -> None:
+    here = Path(__file__).parent
+    spec = PathFinder.find_spec(__name__, [entry for entry in sys.path if Path(entry) != here])
+    if spec and spec.loader:
+        sys.modules[__name__] = module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+try:
+    _run_the_one_this_hides()
+finally:
+    if find_spec("otel_prefixcache"):
+        from otel_prefixcache.cli.run.hook import attach
+
+        attach()

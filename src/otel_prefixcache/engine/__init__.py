@@ -1,0 +1,1 @@
+"""Exchange in, Turn out. No OpenTelemetry, clock or I/O."""

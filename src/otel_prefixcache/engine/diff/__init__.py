@@ -1,0 +1,1 @@
+"""Two prompts to every break between them."""

@@ -1,0 +1,1 @@
+"""Stable keys, and which earlier call a new one follows."""

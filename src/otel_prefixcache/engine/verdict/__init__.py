@@ -1,0 +1,1 @@
+"""Cache rules, causes and patterns."""

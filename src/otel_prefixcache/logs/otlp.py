@@ -1,0 +1,213 @@
+"""Spans as OTLP JSON: what `--save` writes, and the Collector's file exporter too."""
+
+import secrets
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from otel_prefixcache.engine.diff.changes import common_prefix
+from otel_prefixcache.logs.recording import Call, SourceLine
+from otel_prefixcache.model.breaks import Break, Change, Excerpt, Layer
+from otel_prefixcache.model.reply import Reply, Usage
+from otel_prefixcache.model.turn import Outcome, Pattern, Task, TaskResult, Turn, Verdict
+from otel_prefixcache.telemetry import attributes, names
+
+Count = Annotated[int, Meta(ge=0, le=10**15)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+_Nanoseconds = Annotated[int, Meta(ge=0)]
+_INTERNAL, _CLIENT = 1, 3
+_ONLY_OURS = {names.SESSION_ID, names.TOKENS_INPUT, names.TASK_RESULT}
+
+
+class _Value(Struct, rename="camel", omit_defaults=True, gc=False):
+    string_value: str | None = None
+    int_value: str | int | None = None  # a string by the specification; some writers send a number
+    double_value: float | str | None = None
+    bool_value: bool | None = None
+
+    def plain(self) -> object:
+        if self.string_value is not None:
+            return self.string_value
+        if self.int_value is not None:
+            return self.int_value
+        return self.bool_value if self.double_value is None else self.double_value
+
+
+class _Attribute(Struct, gc=False):
+    key: str
+    value: _Value = field(default_factory=_Value)
+
+
+class _Span(Struct, rename="camel", gc=False):
+    trace_id: str = ""
+    span_id: str = ""
+    start_time_unix_nano: _Nanoseconds = 0
+    end_time_unix_nano: _Nanoseconds = 0
+    attributes: list[_Attribute] = []
+
+
+class _Scope(Struct, frozen=True):
+    name: str | None = None
+
+
+class _ScopeSpans(Struct):
+    scope: _Scope = _Scope()
+    spans: list[_Span] = []
+
+
+class _ResourceSpans(Struct, rename="camel"):
+    scope_spans: list[_ScopeSpans] = []
+
+
+class _Export(Struct, rename="camel"):
+    resource_spans: list[_ResourceSpans]
+
+
+class _Fields(Struct, gc=False):
+    """The attributes that a report reads, with their types checked."""
+
+    model: str | None = field(default=None, name=names.REQUEST_MODEL)
+    reply_model: str | None = field(default=None, name=names.RESPONSE_MODEL)
+    reply_id: str | None = field(default=None, name=names.RESPONSE_ID)
+    conversation_id: str | None = field(default=None, name=names.CONVERSATION_ID)
+    error: str | None = field(default=None, name=names.ERROR_TYPE)
+    session_id: str | None = field(default=None, name=names.SESSION_ID)
+    turn: Count = field(default=1, name=names.TURN)
+    ttft: Amount | None = field(default=None, name=names.TTFT)
+    input: Count | None = field(default=None, name=names.TOKENS_INPUT)
+    cache_read: Count | None = field(default=None, name=names.TOKENS_CACHE_READ)
+    cache_creation: Count | None = field(default=None, name=names.TOKENS_CACHE_CREATION)
+    cache_creation_long: Count = field(default=0, name=names.TOKENS_CACHE_CREATION_LONG)
+    output: Count | None = field(default=None, name=names.TOKENS_OUTPUT)
+    missed: Count | None = field(default=None, name=names.TOKENS_MISSED)
+    outcome: Outcome = field(default="unreported", name=names.OUTCOME)
+    pattern: Pattern = field(default="undetermined", name=names.PATTERN)
+    cause: str | None = field(default=None, name=names.MISS_CAUSE)
+    layer: Layer | None = field(default=None, name=names.MISS_LAYER)
+    change: Change | None = field(default=None, name=names.MISS_CHANGE)
+    path: str | None = field(default=None, name=names.MISS_PATH)
+    offset: Count | None = field(default=None, name=names.MISS_OFFSET)
+    gap: float | None = field(default=None, name=names.MISS_GAP)
+    lifetime: Amount | None = field(default=None, name=names.MISS_LIFETIME)
+    before: str | None = field(default=None, name=names.MISS_EXCERPT_BEFORE)
+    after: str | None = field(default=None, name=names.MISS_EXCERPT_AFTER)
+    provider_reason: str | None = field(default=None, name=names.PROVIDER_MISS_REASON)
+    provider_missed: Count | None = field(default=None, name=names.PROVIDER_MISSED_TOKENS)
+    usd: Amount | None = field(default=None, name=names.COST)
+    wasted_usd: Amount | None = field(default=None, name=names.COST_WASTED)
+    batch: bool = field(default=False, name=names.BATCH)
+    task_result: TaskResult | None = field(default=None, name=names.TASK_RESULT)
+    source_kind: Literal["text", "call"] = field(default="call", name=names.SOURCE_KIND)
+    source_file: str | None = field(default=None, name=names.SOURCE_FILE)
+    source_line: Count = field(default=0, name=names.SOURCE_LINE)
+
+
+_decode = msgspec.json.Decoder(_Export, strict=False).decode
+
+
+def read(text: str) -> Iterator[tuple[str | None, Call | Task]]:
+    """Our spans in one export, each with an id that tells a resent copy."""
+    for resource in _decode(text).resource_spans:
+        for scoped in resource.scope_spans:
+            ours = scoped.scope.name == names.SCOPE
+            for span in scoped.spans:
+                # A pipeline may drop or rename the scope.
+                if ours or any(pair.key in _ONLY_OURS for pair in span.attributes):
+                    yield (span.trace_id + span.span_id if span.span_id else None), _record(span)
+
+
+def _record(span: _Span) -> Call | Task:
+    values: dict[str, Any] = {pair.key: pair.value.plain() for pair in span.attributes}
+    f = msgspec.convert(values, _Fields, strict=False)
+    started, ended = span.start_time_unix_nano / 1e9, span.end_time_unix_nano / 1e9
+    if f.task_result:
+        return Task(f.conversation_id or "", f.task_result, ended)
+
+    usage = miss = verdict = excerpt = None
+    if f.input is not None:
+        usage = Usage(f.input, f.cache_read, f.cache_creation, f.output, f.cache_creation_long)
+    if f.before is not None or f.after is not None:
+        before, after = f.before or "", f.after or ""
+        excerpt = Excerpt(before, after, common_prefix(before, after))
+    if f.cause:
+        miss = Break(f.cause, f.layer, f.change, f.path, f.offset, excerpt)
+    if f.session_id is not None:
+        verdict = Verdict(
+            session_id=f.session_id,
+            turn=f.turn,
+            outcome=f.outcome,
+            pattern=f.pattern,
+            miss=miss,
+            missed=f.missed,
+            gap=f.gap,
+            lifetime=f.lifetime,
+        )
+    return Call(
+        model=f.model or f.reply_model,
+        started=started,
+        duration=None if f.batch else max(0.0, ended - started),
+        ttft=f.ttft,
+        batch=f.batch,
+        conversation_id=f.conversation_id,
+        error=f.error,
+        reply=Reply(
+            id=f.reply_id,
+            model=f.reply_model,
+            usage=usage,
+            provider_reason=f.provider_reason,
+            provider_missed=f.provider_missed,
+        ),
+        hashes={layer: str(values[key]) for layer, key in names.HASHES.items() if key in values},
+        verdict=verdict,
+        usd=f.usd,
+        wasted_usd=None if f.usd is None else f.wasted_usd or 0.0,
+        source=SourceLine(f.source_kind, f.source_file, f.source_line) if f.source_file else None,
+    )
+
+
+def turn_line(turn: Turn, call: Call, excerpts: bool) -> bytes:
+    """A turn's span, with the price and the source line that the report found for it."""
+    values = dict(attributes.of_turn(turn, primary=True, excerpts=excerpts))
+    if call.usd is not None:
+        values.setdefault(names.COST, call.usd)
+    if call.wasted_usd:
+        values.setdefault(names.COST_WASTED, call.wasted_usd)
+    if source := call.source:
+        values[names.SOURCE_KIND] = source.kind
+        values[names.SOURCE_FILE] = source.file
+        values[names.SOURCE_LINE] = source.line
+    started = turn.started or 0
+    ended = started + (turn.duration or 0)
+    return _line(f"chat {turn.model or ''}".strip(), _CLIENT, started, ended, values)
+
+
+def task_line(task: Task) -> bytes:
+    values = {names.CONVERSATION_ID: task.conversation_id, names.TASK_RESULT: task.result}
+    return _line(names.TASK_SPAN, _INTERNAL, task.ended, task.ended, values)
+
+
+def _line(name: str, kind: int, started: float, ended: float, values: dict[str, Any]) -> bytes:
+    span = {
+        "traceId": secrets.token_hex(16),
+        "spanId": secrets.token_hex(8),
+        "name": name,
+        "kind": kind,
+        "startTimeUnixNano": str(round(started * 1e9)),
+        "endTimeUnixNano": str(round(ended * 1e9)),
+        "attributes": [_Attribute(key, _typed(value)) for key, value in values.items()],
+    }
+    scoped = {"scope": _Scope(names.SCOPE), "spans": [span]}
+    return msgspec.json.encode({"resourceSpans": [{"scopeSpans": [scoped]}]}) + b"\n"
+
+
+def _typed(value: object) -> _Value:
+    match value:
+        case bool():
+            return _Value(bool_value=value)
+        case int():
+            return _Value(int_value=str(value))
+        case float():
+            return _Value(double_value=value)
+    return _Value(string_value=str(value))

@@ -1,0 +1,66 @@
+"""What the engine makes of an exchange."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from otel_prefixcache.model.breaks import Break
+from otel_prefixcache.model.exchange import Server
+from otel_prefixcache.model.reply import Reply
+
+Outcome = Literal["hit", "miss", "cold", "too_short", "unreported"]
+Pattern = Literal["healthy", "flat_zero", "sawtooth", "steady_decline", "undetermined"]
+# What a verdict rests on: the earlier turn, a recent call with the same head, or the request alone.
+Basis = Literal["turn", "head", "request"]
+TaskResult = Literal["succeeded", "failed"]
+
+
+class Verdict(Struct, frozen=True, kw_only=True, gc=False):
+    """A call's place in its session, and how the cache served it."""
+
+    session_id: str
+    turn: int
+    outcome: Outcome
+    pattern: Pattern
+    basis: Basis | None = None  # None when the call had nothing to be compared with
+    miss: Break | None = None  # also on an unreported turn whose prefix changed
+    also: tuple[Break, ...] = ()  # the further breaks behind `miss`, in cache order
+    missed: int | None = None
+    gap: float | None = None  # on a miss, seconds since the earlier request started
+    lifetime: float | None = None  # on a miss, seconds that the earlier entry was due to last
+
+
+class Cost(Struct, frozen=True, gc=False):
+    """US dollars at list price."""
+
+    usd: float
+    wasted_usd: float  # what the missed tokens cost, less what reading them would have
+    uncached_usd: float  # what the call would have cost with no cache at all
+
+
+class Turn(Struct, frozen=True, kw_only=True, gc=False):
+    """One finished model call."""
+
+    server: Server
+    model: str | None
+    started: float | None = None  # seconds since the epoch
+    duration: float | None = None
+    ttft: float | None = None
+    streamed: bool = False
+    batch: bool = False
+    conversation_id: str | None = None  # only an id that someone gave
+    resends: int = 0
+    error: str | None = None
+    unreadable: bool = False  # its request is not what its API describes
+    reply: Reply = Reply()
+    hashes: dict[str, str] = {}  # by layer, as exported
+    verdict: Verdict | None = None  # None for a failed call, or a request that was not read
+    cost: Cost | None = None  # None for an unknown model
+
+
+class Task(Struct, frozen=True, gc=False):
+    """How a named session ended."""
+
+    conversation_id: str
+    result: TaskResult
+    ended: float  # seconds since the epoch

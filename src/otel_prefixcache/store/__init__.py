@@ -1,0 +1,1 @@
+"""Where sessions' states live."""

@@ -1,0 +1,48 @@
+"""Our own errors: logged once and counted in production, raised in tests."""
+
+import logging
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_log = logging.getLogger("otel_prefixcache")
+
+
+class InternalErrors:
+    def __init__(self, strict: bool, count: Callable[[str], None]) -> None:
+        self._strict = strict
+        self._count = count
+        self._said: set[str] = set()
+
+    def internal(self, stage: str, error: Exception) -> None:
+        self._count(stage)
+        if self._strict:
+            raise error
+        # The error's message is left out, because it can quote the prompt.
+        frames = "".join(traceback.format_tb(error.__traceback__, limit=-8))
+        self.say_once(
+            stage,
+            f"Internal error in the {stage} stage ({type(error).__name__}). The call was not "
+            f"affected. Further ones are only counted, in prefixcache.errors.\n{frames}",
+        )
+
+    def guarded(self, stage: str, step: Callable[..., T], *args: Any) -> T | None:
+        try:
+            return step(*args)
+        except Exception as error:
+            self.internal(stage, error)
+            return None
+
+    def unreadable(self, what: str) -> None:
+        self._count(f"unreadable_{what}")
+        self.say_once(
+            what,
+            f"A model call's {what} could not be read, so its span lacks some attributes. "
+            "Further ones are only counted, in prefixcache.errors.",
+        )
+
+    def say_once(self, subject: str, message: str) -> None:
+        if subject not in self._said:
+            self._said.add(subject)
+            _log.warning(message)
