@@ -12,6 +12,8 @@ Outcome = Literal["hit", "miss", "cold", "too_short", "unreported"]
 Pattern = Literal["healthy", "flat_zero", "sawtooth", "steady_decline", "undetermined"]
 # What a verdict rests on: the earlier turn, a recent call with the same head, or the request alone.
 Basis = Literal["turn", "head", "request"]
+# How much of a resent history was read from the cache.
+Reach = Literal["all", "head", "none"]
 TaskResult = Literal["succeeded", "failed"]
 
 
@@ -23,6 +25,7 @@ class Verdict(Struct, frozen=True, kw_only=True, gc=False):
     outcome: Outcome
     pattern: Pattern
     basis: Basis | None = None  # None when the call had nothing to be compared with
+    reach: Reach | None = None  # None unless the call resends a history
     miss: Break | None = None  # also on an unreported turn whose prefix changed
     also: tuple[Break, ...] = ()  # the further breaks behind `miss`, in cache order
     missed: int | None = None
@@ -48,6 +51,7 @@ class Turn(Struct, frozen=True, kw_only=True, gc=False):
     ttft: float | None = None
     streamed: bool = False
     batch: bool = False
+    calls: int = 1  # more when it sums one model's results in a batch file
     conversation_id: str | None = None  # only an id that someone gave
     resends: int = 0
     error: str | None = None
