@@ -12,6 +12,12 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from otel_prefixcache import PrefixCacheInstrumentor
 from tests.support.programs import unavailable
+from tests.support.selection import (  # noqa: F401
+    pytest_addoption,
+    pytest_cmdline_main,
+    pytest_collection_modifyitems,
+    pytest_ignore_collect,
+)
 
 os.environ["OTEL_PREFIXCACHE_STRICT"] = "true"
 

@@ -26,6 +26,7 @@ def cached_venv(name, *requirements, extras=""):
         if not stamp.exists() or stamp.read_text() != recipe:
             shutil.rmtree(folder, ignore_errors=True)
             run(uv, "venv", "--python", sys.executable, folder)
-            run(uv, "pip", "install", "--python", folder, "--editable", project, *requirements)
+            install = "pip", "install", "--compile-bytecode", "--python", folder
+            run(uv, *install, "--editable", project, *requirements)
             stamp.write_text(recipe)
     return folder / "bin"
