@@ -1,18 +1,30 @@
 """Each figure is worked out by hand from the list price, in dollars per million tokens."""
 
+from datetime import datetime
+
 import pytest
 
 from otel_prefixcache.engine.pricing.prices import Price, PriceBook
-from otel_prefixcache.model.reply import Usage
+from otel_prefixcache.model.exchange import Server
+from otel_prefixcache.model.reply import Reply, Usage
+from otel_prefixcache.model.turn import Turn, Verdict
 
 SONNET = "claude-sonnet-4-5"  # 3 in, 0.30 read, 3.75 and 6 written, 15 out; more above 200,000
 
 
 @pytest.fixture(scope="module")
 def book():
-    book = PriceBook()
-    book.load()
-    return book
+    return PriceBook(now=at("2027-01-01T12:00Z"))
+
+
+def at(time):
+    return datetime.fromisoformat(time).timestamp()
+
+
+def turn(model, usage, missed=None, **fields):
+    verdict = Verdict(session_id="s", turn=2, outcome="miss", pattern="healthy", missed=missed)
+    reply = Reply(usage=usage)
+    return Turn(server=Server("any"), model=model, reply=reply, verdict=verdict, **fields)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +51,7 @@ def book():
     ],
 )
 def test_cost(book, model, usage, dollars):
-    assert book.cost(model, usage).usd == pytest.approx(dollars)
+    assert book.price(turn(model, usage)).usd == pytest.approx(dollars)
 
 
 @pytest.mark.parametrize(
@@ -52,22 +64,24 @@ def test_cost(book, model, usage, dollars):
     ],
 )
 def test_prices_follow_the_model_whatever_the_host(book, model):
-    assert book.cost(model, Usage(100_000)).usd == pytest.approx(0.30)
+    assert book.price(turn(model, Usage(100_000))).usd == pytest.approx(0.30)
 
 
 def test_a_batch_costs_half_of_everything(book):
     usage = Usage(100_000, 50_000, 40_000, 2000, 10_000)
-    assert book.cost(SONNET, usage, batch=True).usd == pytest.approx(0.2475 / 2)
-    assert book.cost("gpt-5.6", Usage(100_000, 100_000), batch=True).usd == pytest.approx(0.025)
+    assert book.price(turn(SONNET, usage, batch=True)).usd == pytest.approx(0.2475 / 2)
+    assert book.price(turn("gpt-5.6", Usage(100_000, 100_000), batch=True)).usd == pytest.approx(
+        0.025
+    )
 
 
 def test_a_service_tier_has_its_own_prices(book):
-    assert book.cost("gpt-5.6", Usage(100_000, tier="flex")).usd == pytest.approx(0.25)
+    assert book.price(turn("gpt-5.6", Usage(100_000, tier="flex"))).usd == pytest.approx(0.25)
 
 
 def test_an_advisor_is_billed_at_its_own_prices(book):
     usage = Usage(100_000, advisors=(("claude-sonnet-5-5", Usage(100_000)),))
-    assert book.cost(SONNET, usage).usd == pytest.approx(0.30 + 0.20)
+    assert book.price(turn(SONNET, usage)).usd == pytest.approx(0.30 + 0.20)
 
 
 @pytest.mark.parametrize(
@@ -81,18 +95,19 @@ def test_an_advisor_is_billed_at_its_own_prices(book):
     ],
 )
 def test_the_waste_of_100_000_missed_tokens(book, model, usage, wasted):
-    assert book.cost(model, usage, missed=100_000).wasted_usd == pytest.approx(wasted)
+    assert book.price(turn(model, usage, missed=100_000)).wasted_usd == pytest.approx(wasted)
 
 
 def test_an_unknown_model_has_no_cost(book):
-    assert book.cost("house-model", Usage(1000)) is None
+    assert book.price(turn("house-model", Usage(1000))) is None
 
 
-def test_a_users_prices_come_first_and_need_no_loading():
+def test_a_users_prices_come_first():
     book = PriceBook({"house-*": Price(1, 2, cache_read=0.5), SONNET: Price(10, 20)})
-    assert book.cost("house-model", Usage(10**6, 500_000, 0, 10**6)).usd == pytest.approx(2.75)
-    book.load()
-    assert book.cost(SONNET, Usage(100_000, 50_000)).usd == pytest.approx(1.0)
+    assert book.price(turn("house-model", Usage(10**6, 500_000, 0, 10**6))).usd == pytest.approx(
+        2.75
+    )
+    assert book.price(turn(SONNET, Usage(100_000, 50_000))).usd == pytest.approx(1.0)
 
 
 @pytest.mark.parametrize(
@@ -108,5 +123,42 @@ def test_a_users_prices_come_first_and_need_no_loading():
     ],
 )
 def test_a_variants_name_has_its_own_price_or_none(book, model, dollars):
-    cost = book.cost(model, Usage(10**6))
+    cost = book.price(turn(model, Usage(10**6)))
     assert (cost and cost.usd) == pytest.approx(dollars)
+
+
+@pytest.mark.parametrize(
+    ("model", "tier"), [("gpt-4o", "ultrafast"), ("gpt-5.6", "scale"), (SONNET, "fast")]
+)
+def test_a_service_tier_that_the_table_lacks_has_no_price(book, model, tier):
+    assert book.price(turn(model, Usage(1000)))
+    assert book.price(turn(model, Usage(1000, tier=tier))) is None
+
+
+@pytest.mark.parametrize("tier", ["standard", "on_demand"])
+def test_other_names_for_the_standard_tier(book, tier):
+    assert book.price(turn("gpt-4o", Usage(10**6, tier=tier))).usd == pytest.approx(2.5)
+
+
+def test_a_call_with_an_unpriced_advisor_has_no_price(book):
+    assert book.price(turn(SONNET, Usage(1000, advisors=(("house-model", Usage(9)),)))) is None
+
+
+def test_a_call_is_priced_as_of_its_own_time(book):
+    def usd(model, time):
+        return book.price(turn(model, Usage(10**6), started=at(time))).usd
+
+    assert (usd("o3", "2025-05-01T12:00Z"), usd("o3", "2025-07-01T12:00Z")) == (10, 2)
+    by_day, by_night = (usd("deepseek-chat", f"2025-05-01T{hour}Z") for hour in ("16:29", "16:31"))
+    assert by_night == pytest.approx(by_day / 2)
+
+
+@pytest.mark.parametrize("started", [None, float("nan"), -1, 1e30])
+def test_a_call_with_no_usable_time_is_priced_as_of_now(started):
+    undated = turn("o3", Usage(10**6), started=started)
+    assert PriceBook(now=at("2025-05-01T12:00Z")).price(undated).usd == 10
+    assert PriceBook().price(undated).usd == 2
+
+
+def test_a_sum_of_short_calls_is_not_priced_as_one_long_one(book):
+    assert book.price(turn(SONNET, Usage(10**6), calls=10)).usd == pytest.approx(3)

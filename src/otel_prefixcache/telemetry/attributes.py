@@ -67,7 +67,7 @@ def at_end(turn: Turn, primary: bool, excerpts: bool) -> Attributes:
         if reply.provider_missed is not None:
             found[n.PROVIDER_MISSED_TOKENS] = reply.provider_missed
     if turn.batch:
-        found[n.BATCH] = True
+        found[n.BATCH], found[n.BATCH_RESULTS] = True, turn.calls
     return found
 
 

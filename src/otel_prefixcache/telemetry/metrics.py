@@ -91,19 +91,21 @@ class Metrics:
     def add_turn(self, turn: Turn, context: Context) -> None:
         """`context` holds the call's span, for exemplars."""
         verdict, usage = turn.verdict, turn.reply.usage
-        outcome = pattern = bucket = None
+        outcome = pattern = basis = bucket = None
         if verdict:
-            outcome, pattern = verdict.outcome, verdict.pattern
+            outcome, pattern, basis = verdict.outcome, verdict.pattern, verdict.basis
             bucket = n.TURN_BUCKETS[min(verdict.turn.bit_length(), _LAST_BUCKET) - 1]
         with self._lock:
             model, error = self._models[turn.model], self._error_types[turn.error]
-            row = self._calls[model, outcome, pattern, bucket, turn.batch, error]
-            row[0] += 1
+            row = self._calls[model, outcome, pattern, basis, bucket, turn.batch, error]
+            row[0] += turn.calls
             if usage:
                 counts = usage.cache_read, usage.cache_creation, usage.uncached, usage.output
                 for column, tokens in enumerate(counts, 1):
                     if tokens is not None:
                         row[column] = (row[column] or 0) + tokens
+            if verdict and verdict.reach and not turn.batch:
+                self._totals[n.CONTINUING_TURNS.name][model, basis, verdict.reach, bucket] += 1
             if verdict and verdict.missed and verdict.miss:
                 labels = model, verdict.miss.cause, verdict.miss.layer
                 self._totals[n.MISSES.name][labels] += 1
@@ -142,9 +144,10 @@ class Metrics:
         with self._lock:
             totals = defaultdict(int, self._totals[metric.name])
             calls = dict(self._calls) if metric in (n.TURNS, n.TOKENS) else {}
-        for (model, outcome, pattern, bucket, batch, error), (count, *tokens) in calls.items():
+        for labels, (count, *tokens) in calls.items():
+            model, outcome, pattern, basis, bucket, batch, error = labels
             if metric is n.TURNS:
-                totals[model, outcome, pattern, batch, error] += count
+                totals[model, outcome, pattern, basis, batch, error] += count
                 continue
             for kind, total in zip(_TOKEN_TYPES, tokens, strict=True):
                 if total is not None:

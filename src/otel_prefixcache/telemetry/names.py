@@ -56,6 +56,7 @@ PROVIDER_MISSED_TOKENS: Final = "prefixcache.provider.missed_tokens"
 COST: Final = "prefixcache.cost.usd"
 COST_WASTED: Final = "prefixcache.cost.wasted_usd"
 BATCH: Final = "prefixcache.batch"
+BATCH_RESULTS: Final = "prefixcache.batch.results"
 TASK_RESULT: Final = "prefixcache.task.result"
 
 # Only in the files that `run --save` writes: the line that a miss is blamed on.
@@ -66,6 +67,7 @@ SOURCE_LINE: Final = "prefixcache.source.line"
 # Labels that only metrics carry.
 TOKEN_TYPE: Final = "prefixcache.token.type"  # cache_read, cache_creation, uncached, output
 TURN_BUCKET: Final = "prefixcache.turn.bucket"
+REACH: Final = "prefixcache.reach"  # all, most, head, none
 STAGE: Final = "prefixcache.stage"
 
 # A bucket is named by its first turn, padded so that the names sort.
@@ -90,7 +92,14 @@ TURNS: Final = Metric(
     "counter",
     "{turn}",
     "Model calls. A failed call has an error type and no outcome or pattern.",
-    (REQUEST_MODEL, OUTCOME, PATTERN, BATCH, ERROR_TYPE),
+    (REQUEST_MODEL, OUTCOME, PATTERN, BASIS, BATCH, ERROR_TYPE),
+)
+CONTINUING_TURNS: Final = Metric(
+    "prefixcache.turns.continuing",
+    "counter",
+    "{turn}",
+    "Judged calls that resend a history, by how much of it was read from the cache.",
+    (REQUEST_MODEL, BASIS, REACH, TURN_BUCKET),
 )
 TOKENS: Final = Metric(
     "prefixcache.tokens",
@@ -171,6 +180,7 @@ DURATION_SECONDS: Final = Metric(
 )
 METRICS: Final = (
     TURNS,
+    CONTINUING_TURNS,
     TOKENS,
     MISSES,
     MISSED_TOKENS,

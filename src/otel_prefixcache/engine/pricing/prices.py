@@ -1,7 +1,6 @@
 """List prices, from genai-prices or the user. Nothing here touches the network."""
 
 import re
-import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -11,6 +10,7 @@ from typing import Annotated, Any, Final
 
 from msgspec import Meta, Struct
 
+from otel_prefixcache.model.exchange import Server
 from otel_prefixcache.model.model_names import plain_name
 from otel_prefixcache.model.reply import Usage
 from otel_prefixcache.model.turn import Cost, Turn
@@ -28,6 +28,9 @@ _UNLISTED: Final = re.compile(r":(?:free|latest|[\d.]+b)\b|-distill")
 _OPENAI_LONG_WRITE: Final = 2.0
 # Some prices change with the time of day, always on a half hour.
 _PERIOD_SECONDS: Final = 1800
+_END_OF_TIME: Final = datetime(3000, 1, 1, 12, tzinfo=UTC).timestamp()
+# What providers call the service tier that the list price is for.
+_STANDARD_TIERS: Final = (None, "default", "auto", "standard", "on_demand")
 # genai-prices lists these, but does not tell from the name that they are OpenAI's.
 _MORE_OPENAI_NAMES: Final = ("ft:gpt-", "chatgpt-", "codex-", "computer-use")
 _PRICE_FIELDS: Final = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
@@ -54,7 +57,7 @@ class Rates(Struct, frozen=True, gc=False):
 
 
 # The rates for an input above each number of tokens, largest number first.
-_Tiers = tuple[tuple[int, Rates], ...]
+_RatesBySize = tuple[tuple[int, Rates], ...]
 
 
 def _rates(
@@ -72,80 +75,77 @@ def _rates(
 
 
 class PriceBook:
-    """Knows only the user's prices until `load` has run."""
+    """Prices a turn as of its own start. Thread-safe.
 
-    def __init__(self, own_prices: Mapping[str, Price] | None = None) -> None:
-        self.loaded = False
+    A turn with no time is priced as of `now` (seconds since the epoch), or else at the last prices
+    that the table lists.
+    """
+
+    def __init__(
+        self, own_prices: Mapping[str, Price] | None = None, now: float | None = None
+    ) -> None:
         self._own = {pattern.lower(): price for pattern, price in (own_prices or {}).items()}
-        self._snapshot: Any = None
-        self._loading = threading.Lock()
-        self._tiers = lru_cache(maxsize=256)(self._look_up)
-        self.names = lru_cache(maxsize=256)(self._names)
+        self._now = _END_OF_TIME if now is None else now
+        self._providers: list[Any] | None = None
+        self._names = lru_cache(maxsize=256)(self._order_names)
+        self._listing = lru_cache(maxsize=256)(self._find_listing)
+        self._rates_by_size = lru_cache(maxsize=1024)(self._find_rates)
 
-    def load(self) -> None:
-        """Takes most of a second the first time, so it must stay off the request path."""
-        with self._loading:
-            if self.loaded:
-                return
+    def load(self) -> list[Any]:
+        """Read the table now, in about 0.1 s. Otherwise the first price that needs it does."""
+        if self._providers is None:
             try:
                 from genai_prices.data_snapshot import get_snapshot
 
-                self._snapshot = get_snapshot()
-            finally:
-                self.loaded = True
+                self._providers = get_snapshot().providers
+            except Exception:
+                self._providers = []  # fail once, and go on with the user's own prices
+                raise
+        return self._providers
 
     def price(self, turn: Turn) -> Cost | None:
-        """None for a turn with no usage, or whose model has no known price."""
-        missed = turn.verdict.missed if turn.verdict else 0
-        for name in self.names(turn.model, turn.reply.model):
-            if cost := self.cost(name, turn.reply.usage, missed, turn.batch):
-                return cost
-        return None
+        """None for a turn with no usage, or with any model or service tier of unknown price."""
+        usage = turn.reply.usage
+        rates = usage and self.rates_of(turn)
+        if usage is None or rates is None:
+            return None
+        advice_usd = 0.0
+        for advisor, advice in usage.advisors:
+            advisor_rates = self._rates(advisor, advice, turn)
+            if advisor_rates is None:
+                return None
+            advice_usd += _cost(advisor_rates, advice).usd
+        return _cost(rates, usage, (turn.verdict and turn.verdict.missed) or 0, advice_usd)
 
     def rates_of(self, turn: Turn) -> Rates | None:
-        usage = turn.reply.usage or Usage(0)
-        names = self.names(turn.model, turn.reply.model)
-        return next(
-            filter(None, (self.rates(n, usage.input, turn.batch, usage.tier) for n in names)), None
-        )
-
-    def rates(
-        self, model: str | None, input_tokens: int, batch: bool = False, tier: str | None = None
-    ) -> Rates | None:
-        if model:
-            period = int(datetime.now(UTC).timestamp()) // _PERIOD_SECONDS
-            for above, rates in self._tiers(model, batch, tier, period, self.loaded):
-                if input_tokens > above:
-                    return rates
+        for name in self._names(turn.model, turn.reply.model):
+            if rates := self._rates(name, turn.reply.usage or Usage(0), turn):
+                return rates
         return None
 
-    def cost(
-        self, model: str | None, usage: Usage | None, missed: int | None = 0, batch: bool = False
-    ) -> Cost | None:
-        rates = self.rates(model, usage.input, batch, usage.tier) if usage else None
-        if rates is None or usage is None:
-            return None
-        # Some servers report more cached tokens than input, or one token as both read and written.
-        read = min(usage.cache_read or 0, usage.input)
-        written = min(usage.cache_creation or 0, usage.input - read)
-        long = min(usage.cache_creation_long, written)
-        writes = long * rates.write_long + (written - long) * rates.write
-        other = (usage.output or 0) * rates.output
-        for advisor, advice in usage.advisors:
-            other += cost.usd if (cost := self.cost(advisor, advice, 0, batch)) else 0
-        wasted = 0.0
-        if missed:
-            # The missed tokens come first in the prompt, as the longer-lived writes do.
-            as_long, as_write = min(missed, long), min(missed, written)
-            billed = as_long * rates.write_long + (as_write - as_long) * rates.write
-            wasted = max(0.0, billed + (missed - as_write) * rates.input - missed * rates.read)
-        return Cost(
-            read * rates.read + writes + (usage.input - read - written) * rates.input + other,
-            wasted,
-            usage.input * rates.input + other,
-        )
+    loaded = True
 
-    def _names(self, requested: str | None, served: str | None) -> tuple[str, ...]:
+    def names(self, requested: str | None, served: str | None) -> tuple[str, ...]:
+        return self._names(requested, served)
+
+    def rates(self, model: str, tokens: int, batch: bool, tier: str | None) -> Rates | None:
+        turn = Turn(server=Server(""), model=model, batch=batch)
+        return self._rates(model, Usage(tokens, tier=tier), turn)
+
+    def cost(self, model: str, usage: Usage, missed: int | None, batch: bool) -> Cost | None:
+        rates = self.rates(model, usage.input, batch, usage.tier)
+        return rates and _cost(rates, usage, missed or 0)
+
+    def _rates(self, model: str, usage: Usage, turn: Turn) -> Rates | None:
+        started = turn.started
+        when = started if started is not None and 0 <= started < _END_OF_TIME else self._now
+        tier = None if turn.batch else usage.tier
+        for above, rates in self._rates_by_size(model, turn.batch, tier, when // _PERIOD_SECONDS):
+            if usage.input > above * turn.calls:
+                return rates
+        return None
+
+    def _order_names(self, requested: str | None, served: str | None) -> tuple[str, ...]:
         """The names to price a call by: those with a user's price, then the served one first."""
         names = dict.fromkeys(filter(None, (served, requested)))
         return tuple(sorted(names, key=lambda name: self._own_price(name) is None))
@@ -157,22 +157,51 @@ class PriceBook:
                 return own
         return None
 
-    def _look_up(self, model: str, batch: bool, tier: str | None, period: int, _: bool) -> _Tiers:
+    def _find_rates(self, model: str, batch: bool, tier: str | None, period: float) -> _RatesBySize:
         if own := self._own_price(model):
             cached = own.cache_read, own.cache_write, own.cache_write_long
-            share = _BATCH_SHARE if batch else WINDOW_SHARES.get(tier, 1)
-            return ((-1, _rates(own.input, own.output, *cached, share)),)
+            return ((-1, _rates(own.input, own.output, *cached, _discounted_share(batch, tier))),)
+        listing = self._listing(model)
+        when = datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC)
+        return _listed_rates(*listing, batch, tier, when) if listing else ()
+
+    def _find_listing(self, model: str) -> tuple[Any, str] | None:
+        """The table's entry for a model, and the id of its maker."""
         model = _ROUTING.sub("", model.lower())
-        if not self._snapshot or _UNLISTED.search(model):
-            return ()
+        if _UNLISTED.search(model):
+            return None
+        providers = self.load()
         for name in (plain_name(model), model):
-            for provider in self._snapshot.providers:
+            for provider in providers:
                 if _serves(provider, name):
                     with suppress(LookupError):
-                        listed = provider.find_model(name, all_providers=self._snapshot.providers)
-                        if listed:
-                            return _listed_tiers(listed, provider.id, batch, tier, period)
-        return ()
+                        if listed := provider.find_model(name, all_providers=providers):
+                            return listed, provider.id
+        return None
+
+
+def _cost(rates: Rates, usage: Usage, missed: int = 0, advice_usd: float = 0) -> Cost:
+    # Some servers report more cached tokens than input, or one token as both read and written.
+    read = min(usage.cache_read or 0, usage.input)
+    written = min(usage.cache_creation or 0, usage.input - read)
+    long = min(usage.cache_creation_long, written)
+    writes = long * rates.write_long + (written - long) * rates.write
+    other = (usage.output or 0) * rates.output + advice_usd
+    wasted = 0.0
+    if missed:
+        # The missed tokens come first in the prompt, as the longer-lived writes do.
+        as_long, as_write = min(missed, long), min(missed, written)
+        billed = as_long * rates.write_long + (as_write - as_long) * rates.write
+        wasted = max(0.0, billed + (missed - as_write) * rates.input - missed * rates.read)
+    return Cost(
+        usd=read * rates.read + writes + (usage.input - read - written) * rates.input + other,
+        wasted_usd=wasted,
+        uncached_usd=usage.input * rates.input + other,
+    )
+
+
+def _discounted_share(batch: bool, tier: str | None) -> float:
+    return _BATCH_SHARE if batch else WINDOW_SHARES.get(tier, 1)
 
 
 def _serves(provider: Any, name: str) -> bool:
@@ -181,24 +210,35 @@ def _serves(provider: Any, name: str) -> bool:
     return provider.model_match is not None and bool(provider.model_match.is_match(name))
 
 
-def _listed_tiers(model: Any, provider: str, batch: bool, tier: str | None, period: int) -> _Tiers:
-    now = datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC)
-    standard = model.get_prices(now)
+def _lists_tier(model: Any, tier: str | None, when: datetime) -> bool:
+    """genai-prices answers with the standard price for a tier that it does not list."""
+    return any(
+        variant.when in ({"service_tier": tier}, {"speed": tier})
+        and (variant.constraint is None or variant.constraint.active(when))
+        for variant in model.price_variants or ()
+    )
+
+
+def _listed_rates(
+    model: Any, provider: str, batch: bool, tier: str | None, when: datetime
+) -> _RatesBySize:
+    if not (tier in _STANDARD_TIERS or tier in WINDOW_SHARES or _lists_tier(model, tier, when)):
+        return ()
+    standard = model.get_prices(when)
     context = {"processing": "batch"} if batch else {"service_tier": tier, "speed": tier}
-    listed = model.get_prices(now, context) if batch or tier else standard
-    discount = _BATCH_SHARE if batch else WINDOW_SHARES.get(tier, 1)
-    share = discount if listed.input_mtok == standard.input_mtok else 1
+    listed = model.get_prices(when, context) if batch or tier else standard
+    share = _discounted_share(batch, tier) if listed.input_mtok == standard.input_mtok else 1
     prices = [vars(listed).get(f"{field}_mtok") for field in _PRICE_FIELDS]
-    starts = {tier.start for price in prices for tier in getattr(price, "tiers", ())}
-    tiers = []
+    starts = {step.start for price in prices for step in getattr(price, "tiers", ())}
+    by_size = []
     for start in sorted({-1, *starts}, reverse=True):
         base, output, read, write, write_long = (_above(price, start) for price in prices)
         if base is None:
             return ()
         if provider == "openai" and write and not write_long:
             write_long = write * _OPENAI_LONG_WRITE
-        tiers.append((start, _rates(base, output, read, write, write_long, share)))
-    return tuple(tiers)
+        by_size.append((start, _rates(base, output, read, write, write_long, share)))
+    return tuple(by_size)
 
 
 def _above(price: Any, start: int) -> float | None:
