@@ -62,6 +62,16 @@ def test_chat(provider, stream):
     assert completion.usage.prompt_tokens_details.cached_tokens == 39 * 128
 
 
+@pytest.mark.parametrize(("model", "shown"), [("gpt-5", ""), ("deepseek-reasoner", REPLY.thinking)])
+def test_chat_shows_reasoning_except_on_openai_models(provider, model, shown):
+    create = provider.openai().chat.completions.create
+    whole = create(model=model, messages=ASK)
+    deltas = [chunk.choices[0].delta for chunk in create(model=model, messages=ASK, stream=True)]
+    assert getattr(whole.choices[0].message, "reasoning_content", "") == shown
+    assert "".join(getattr(delta, "reasoning_content", "") for delta in deltas) == shown
+    assert whole.usage.completion_tokens_details.reasoning_tokens == 4
+
+
 def test_a_chat_stream_has_no_usage_unless_asked(provider):
     chunks = list(provider.openai().chat.completions.create(model="o3", messages=ASK, stream=True))
     assert chunks
@@ -71,13 +81,16 @@ def test_a_chat_stream_has_no_usage_unless_asked(provider):
 @pytest.mark.parametrize("stream", [False, True])
 def test_responses(provider, stream):
     responses = provider.openai().responses
+    request = {"model": "gpt-5.6", "input": LONG, "reasoning": {"summary": "auto"}}
     if stream:
-        with responses.stream(model="gpt-5.6", input=LONG) as events:
+        with responses.stream(**request) as events:
             response = events.get_final_response()
     else:
-        response = responses.create(model="gpt-5.6", input=LONG)
+        response = responses.create(**request)
     assert response.output_text == REPLY.text
-    assert json.loads(response.output[2].arguments) == ARGUMENTS
+    assert json.loads(response.output[3].arguments) == ARGUMENTS
+    assert response.output[0].summary[0].text == REPLY.thinking
+    assert response.usage.output_tokens_details.reasoning_tokens == 4
     assert response.usage.input_tokens_details.cache_write_tokens == response.usage.input_tokens - 3
 
 
@@ -127,6 +140,33 @@ def test_a_script_comes_first_and_a_failure_writes_nothing():
     assert texts[0] == "Scripted."
     assert texts[1] != texts[2]
     assert [call.cache_read for call in provider.calls] == [0, 5000, 5000]
+
+
+def test_failures_take_each_provider_s_shape(provider):
+    provider.script(Failure(529), Failure(429))
+    with pytest.raises(anthropic.APIStatusError) as overloaded:
+        provider.anthropic(max_retries=0).messages.create(**CLAUDE)
+    with pytest.raises(openai.RateLimitError) as limited:
+        provider.openai(max_retries=0).responses.create(model="gpt-5.6", input="hello")
+    assert overloaded.value.body["error"]["type"] == "overloaded_error"
+    assert limited.value.code == "rate_limit_exceeded"
+
+
+def test_claude_on_vertex_has_a_cache_for_each_project():
+    provider = SimulatedProvider(reply=lambda body: REPLY, base_ttft=0, seconds_per_input_token=0)
+    with provider.serve() as url:
+        for project, token in [("shop", "first"), ("shop", "renewed"), ("depot", "renewed")]:
+            messages = anthropic.AnthropicVertex(
+                base_url=f"{url}/v1", region="global", project_id=project, access_token=token
+            ).messages
+            with messages.stream(**CLAUDE | {"model": "claude-sonnet-4-5@20250929"}) as events:
+                assert events.get_final_message().model == "claude-sonnet-4-5-20250929"
+        assert messages.create(**CLAUDE).content[1].text == REPLY.text
+        provider.script(Failure(403))
+        with pytest.raises(anthropic.PermissionDeniedError) as refused:
+            messages.create(**CLAUDE)
+    assert refused.value.body["error"]["status"] == "PERMISSION_DENIED"
+    assert [call.cache_read for call in provider.calls] == [0, 5000, 0, 0]
 
 
 def test_bad_requests_are_refused(provider):

@@ -3,7 +3,7 @@
 import openai
 import pytest
 
-from otel_prefixcache.testing import SimulatedProvider
+from otel_prefixcache.testing import Reply, SimulatedProvider, ToolCall
 
 BOTH = pytest.mark.parametrize("model", ["gpt-4.1", "gpt-5.6"])
 
@@ -44,6 +44,42 @@ def send(request, provider):
 def test_earlier_models_read_any_shared_prefix_in_steps(send, model, read):
     assert send(model, say("system", "a", 3000), say("user", "b")) == (0, 0)
     assert send(model, say("system", "a", 3000), say("user", "c")) == (read, 0)
+
+
+@pytest.mark.parametrize(("tokens", "read"), [(1500, 0), (1882, 1536), (2559, 1536), (3421, 2560)])
+def test_nano_reads_on_a_coarser_grid(send, tokens, read):
+    send("gpt-5.4-nano", say("user", "a", tokens))
+    assert send("gpt-5.4-nano", say("user", "a", tokens))[0] == read
+
+
+@pytest.mark.parametrize("chained", [False, True])
+@pytest.mark.parametrize(
+    ("model", "context", "kept"),
+    [
+        ("gpt-5.2", None, False),
+        ("gpt-5.2", "all_turns", True),
+        ("gpt-5.6", None, True),
+        ("gpt-5.6", "current_turn", False),
+    ],
+)
+def test_reasoning_is_input_until_the_next_question(provider, model, context, kept, chained):
+    create, history = provider.openai().responses.create, []
+
+    def turn(item):
+        history.append(item)
+        link = {"previous_response_id": provider.calls[-1].id} if chained and provider.calls else {}
+        items = [item] if chained else history
+        reply = create(model=model, input=items, reasoning={"context": context}, **link)
+        history.extend(reply.output)
+        return provider.calls[-1]
+
+    provider.script(Reply(tool_calls=[ToolCall("ls")], thinking="hmm " * 3000))
+    first = turn(say("user", "a", 2048))
+    second = turn({"type": "function_call_output", "call_id": first.tool_call_id(), "output": "ok"})
+    third = turn(say("user", "b", 10))
+    assert second.input_tokens - first.input_tokens == pytest.approx(3000, abs=60)
+    assert third.input_tokens == pytest.approx(5150 if kept else 2150, abs=60)
+    assert third.cache_read == pytest.approx(second.input_tokens if kept else 2048, abs=128)
 
 
 @BOTH

@@ -1,11 +1,11 @@
 """How Anthropic turns a Messages request into cache reads and writes."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .cache import Plan, Prefix, Write
-from .exchange import InvalidRequest, Json, account, count_tokens, dump
+from .exchange import InvalidRequest, Json, Request, count_tokens, dump
 
 _LOOKBACK = 20
 _MAX_BREAKPOINTS = 4
@@ -22,17 +22,29 @@ _MINIMUMS = (
 _STRIPS_THINKING = re.compile(r"claude-3|haiku-4|sonnet-4(?!-[6-9])|opus-4(?!-[5-9])")
 
 
-def plan(body: Json, headers: Mapping[str, str]) -> Plan:
-    key, tokens, previous_kind = hash((body["model"], account(headers))), 0, None
+def betas(request: Request) -> list[str]:
+    return request.headers.get("anthropic-beta", "").replace(",", " ").split()
+
+
+def plan(
+    body: Json,
+    scope: str,
+    betas: Iterable[str],
+    *,
+    minimum: int | None = None,
+    joins_tool_runs: bool = True,
+) -> Plan:
+    """Only Anthropic's own API is documented to join runs of tool calls or results."""
+    key, tokens, previous_kind = hash((body["model"], scope)), 0, None
     positions: list[Prefix] = []
     breakpoints: list[tuple[int, Prefix, str]] = []
     last_cacheable = None
-    for level, block in _blocks(body, headers):
+    for level, block in _blocks(body, betas):
         text = _render(block)
         key = hash((key, level, text))
         kind = block.get("type")
         tokens += _IMAGE_TOKENS if kind == "image" else count_tokens(text)
-        if kind == previous_kind and kind in ("tool_use", "tool_result"):
+        if joins_tool_runs and kind == previous_kind and kind in ("tool_use", "tool_result"):
             positions.pop()  # A run of these is one position of the lookback.
         positions.append(Prefix(key, tokens))
         previous_kind = kind
@@ -47,7 +59,9 @@ def plan(body: Json, headers: Mapping[str, str]) -> Plan:
             breakpoints.append(automatic)
     _check([ttl for _, _, ttl in breakpoints])
 
-    minimum = next((size for name, size in _MINIMUMS if name.search(body["model"])), 1024)
+    minimum = minimum or next(
+        (size for name, size in _MINIMUMS if name.search(body["model"])), 1024
+    )
     lookups = [
         prefix
         for end, own, _ in breakpoints
@@ -70,7 +84,7 @@ def _check(lifetimes: list[str]) -> None:
         raise InvalidRequest("A 1h cache_control block must not come after a 5m one.")
 
 
-def _blocks(body: Json, headers: Mapping[str, str]) -> Iterator[tuple[Any, Json]]:
+def _blocks(body: Json, betas: Iterable[str]) -> Iterator[tuple[Any, Json]]:
     """Each block in cache order, with the settings that invalidate from its level on."""
     web_tools = []
     for tool in body.get("tools") or ():
@@ -94,7 +108,7 @@ def _blocks(body: Json, headers: Mapping[str, str]) -> Iterator[tuple[Any, Json]
             sorted((body.get("thinking") or {"type": "disabled"}).items()),
             output.get("effort") or "high",
             any(part.get("type") == "image" for part in parts),
-            sorted(headers.get("anthropic-beta", "").replace(",", " ").split()),
+            sorted(betas),
         ]
     )
     for role, block in content:

@@ -1,13 +1,23 @@
 """The store of cached prefixes, shared by every API."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
+
+from .exchange import CHARS_PER_TOKEN
 
 
 class Prefix(NamedTuple):
     key: int
     tokens: int
+
+
+def steps(key: int, text: str, step: int) -> Iterator[Prefix]:
+    """The prefixes of `text` that end every `step` tokens."""
+    size = step * CHARS_PER_TOKEN
+    for end in range(size, len(text) + 1, size):
+        key = hash((key, text[end - size : end]))
+        yield Prefix(key, end // CHARS_PER_TOKEN)
 
 
 class Write(NamedTuple):
@@ -23,6 +33,7 @@ class Plan(NamedTuple):
     lookups: Sequence[Prefix]
     writes: Sequence[Write]
     bills_writes: bool = True
+    served: Callable[[int], int] = int  # From the tokens found to the tokens read.
 
     def written(self, read: int, *, long_only: bool = False) -> int:
         ends = [write.prefix.tokens for write in self.writes if write.long or not long_only]

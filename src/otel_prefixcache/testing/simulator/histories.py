@@ -1,6 +1,7 @@
 """Conversations that the server keeps, so that a request need carry only what is new."""
 
 from collections import OrderedDict
+from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 from .exchange import InvalidRequest
@@ -25,6 +26,9 @@ class Histories(Generic[History]):
         if name not in self._entries:
             raise InvalidRequest(f"Previous response with id {name!r} not found.")
         return self._entries[name][0]
+
+    def values(self) -> Iterator[History]:
+        return (history for history, _ in self._entries.values())
 
     def keep(self, name: str, history: History, tokens: int) -> None:
         if name in self._entries:

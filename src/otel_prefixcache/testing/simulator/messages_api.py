@@ -2,21 +2,24 @@
 
 from collections.abc import Mapping
 
-from . import anthropic_rules
+from . import anthropic_rules, errors
+from .api import Api
 from .cache import Plan
-from .exchange import Call, Events, Json, dump, pieces
+from .exchange import Answer, Call, Events, Failure, Json, Request, dump, pieces
 from .histories import Histories
 
 
-class MessagesApi:
+class MessagesApi(Api):
     name = "messages"
     id_prefix = "msg_"
+    path = "/messages"
 
     def __init__(self) -> None:
         self._threads: Histories[Json] = Histories()
 
-    def plan(self, body: Json, headers: Mapping[str, str]) -> Plan:
-        return anthropic_rules.plan(self._whole(body), headers)
+    def plan(self, request: Request) -> Plan:
+        betas = anthropic_rules.betas(request)
+        return anthropic_rules.plan(self._whole(request.body), request.account, betas)
 
     def respond(self, call: Call) -> Json:
         reply = call.reply
@@ -38,12 +41,12 @@ class MessagesApi:
             "id": call.id,
             "type": "message",
             "role": "assistant",
-            "model": call.body["model"],
+            "model": call.model,
             "content": content,
             "stop_reason": "tool_use" if reply.tool_calls else "end_turn",
             "stop_sequence": None,
             "usage": {
-                "input_tokens": call.input_tokens - call.cache_read - call.cache_creation,
+                "input_tokens": call.uncached_tokens,
                 "cache_creation_input_tokens": call.cache_creation,
                 "cache_read_input_tokens": call.cache_read,
                 "cache_creation": {
@@ -76,6 +79,12 @@ class MessagesApi:
             {"type": "ping"},
         ]
         return Events(opening, events)
+
+    def error(self, failure: Failure) -> Answer:
+        return errors.anthropic(failure)
+
+    def headers(self, request: Request, call: Call) -> Mapping[str, str]:
+        return {"anthropic-workspace-id": request.account}
 
     def _whole(self, body: Json) -> Json:
         """The request with the tools, system prompt and messages that its thread holds."""

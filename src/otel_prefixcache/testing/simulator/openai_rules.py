@@ -1,13 +1,17 @@
 """How OpenAI caches a prompt: at breakpoints from GPT-5.6 on, in fixed steps before that."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from math import gcd
 from typing import Any, NamedTuple
 
-from .cache import Plan, Prefix, Write
-from .exchange import CHARS_PER_TOKEN, InvalidRequest, Json, account, count_tokens, dump
+from .cache import Plan, Prefix, Write, steps
+from .exchange import InvalidRequest, Json, Request, count_tokens, dump, unsealed
 
 _MINIMUM = 1024
+# The shortest read, and the step from there. Nano's are from recordings, not from documents.
+_GRID = (_MINIMUM, 128)
+_GRIDS = {"gpt-5.5": (2048, 2048), "gpt-5.4-nano": (1536, 1024)}
 _MAX_WRITES = 4
 _IMPLICIT_LOOKBACK = 20
 _EXPLICIT_LOOKBACK = 50
@@ -28,6 +32,10 @@ class Block(NamedTuple):
 def render(items: Iterable[Json]) -> Iterator[Block]:
     """Chat messages or Responses items as the model reads them."""
     for item in items:
+        if item.get("type") == "reasoning":
+            plain = "".join(part["text"] for part in item.get("content") or ())
+            yield Block("reasoning", plain or unsealed(item.get("encrypted_content") or ""))
+            continue
         is_result = (item.get("type") or "").endswith("_output")
         role = item.get("role") or ("tool" if is_result else "assistant")
         content = item.get("output" if is_result else "content") or []
@@ -57,11 +65,12 @@ def _visible(fields: Json, *hidden: str) -> Json:
     return visible
 
 
-def plan(body: Json, headers: Mapping[str, str], messages: Sequence[Block]) -> Plan:
+def plan(request: Request, messages: Sequence[Block]) -> Plan:
+    body = request.body
     text = body.get("text") or {}
     scope = [
         body["model"],
-        account(headers),
+        request.account,
         body.get("prompt_cache_key"),
         body.get("parallel_tool_calls") is not False,
         body.get("response_format") or text.get("format"),
@@ -70,23 +79,31 @@ def plan(body: Json, headers: Mapping[str, str], messages: Sequence[Block]) -> P
         body.get("service_tier") if body.get("service_tier") not in ("auto", "default") else None,
     ]
     tools = [tool for tool in body.get("tools") or () if not tool.get("defer_loading")]
-    blocks = [*(Block("tools", dump(_visible(tool))) for tool in tools), *messages]
     match = re.search(r"gpt-(\d)(?:\.(\d+))?(?!\d)", body["model"])
     version = (int(match[1]), int(match[2] or 0)) if match else (0, 0)
+    context = (body.get("reasoning") or {}).get("context")
+    if context == "current_turn" or (version < (5, 6) and context != "all_turns"):
+        messages = _without_earlier_reasoning(messages)
+    blocks = [*(Block("tools", dump(_visible(tool))) for tool in tools), *messages]
     if version >= (5, 6):
         return _at_breakpoints(hash(dump(scope)), blocks, body.get("prompt_cache_options") or {})
     lifetime = _RETENTIONS[body.get("prompt_cache_retention") or "24h"]
-    return _in_steps(hash(dump(scope)), blocks, 2048 if version == (5, 5) else 128, lifetime)
+    grid = next((grid for name, grid in _GRIDS.items() if name in body["model"]), _GRID)
+    return _in_steps(hash(dump(scope)), blocks, *grid, lifetime)
 
 
-def _in_steps(key: int, blocks: list[Block], step: int, lifetime: float) -> Plan:
+def _without_earlier_reasoning(blocks: Sequence[Block]) -> list[Block]:
+    last_question = max((i for i, block in enumerate(blocks) if block.role == "user"), default=0)
+    return [b for i, b in enumerate(blocks) if i >= last_question or b.role != "reasoning"]
+
+
+def _in_steps(key: int, blocks: list[Block], first: int, step: int, lifetime: float) -> Plan:
     text = "".join(block.text for block in blocks)
-    size = step * CHARS_PER_TOKEN
-    prefixes = []
-    for end in range(size, len(text) + 1, size):
-        key = hash((key, text[end - size : end]))
-        if end >= _MINIMUM * CHARS_PER_TOKEN:
-            prefixes.append(Prefix(key, end // CHARS_PER_TOKEN))
+    prefixes = [
+        prefix
+        for prefix in steps(key, text, gcd(first, step))
+        if prefix.tokens >= first and (prefix.tokens - first) % step == 0
+    ]
     writes = [Write(prefix, lifetime) for prefix in prefixes]
     return Plan(count_tokens(text) + _REPLY_PRIMER_TOKENS, prefixes, writes, bills_writes=False)
 

@@ -1,40 +1,47 @@
 """The simulated provider that tests and the demo talk to."""
 
 import itertools
+import re
 import secrets
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
+from random import Random
 from typing import Any
 
 import msgspec
 
-from . import transports
+from . import errors, transports
+from .api import Api
 from .cache import Plan, PrefixCache
+from .cached_contents import CachedContents
 from .chat_api import ChatApi
 from .clock import Clock
-from .exchange import Answer, Call, Failure, InvalidRequest, Json, ScriptedReply, account
+from .converse_api import ConverseApi
+from .exchange import JSON, Answer, Call, Failure, InvalidRequest, Json, Request, ScriptedReply
+from .generate_content_api import GenerateContentApi
+from .hosted_claude import InvokeApi, RawPredictApi
+from .interactions_api import InteractionsApi
 from .messages_api import MessagesApi
 from .responses_api import ResponsesApi
 
-_Api = MessagesApi | ChatApi | ResponsesApi
 _Scripted = str | ScriptedReply | Failure
 _BASE_URL = "http://127.0.0.1:9"  # Never dialled: the transport answers in process.
-_JSON = "application/json"
 # A response opens, and its cache entries become readable, just before its first token.
 _OPENING_SHARE = 0.9
 
 
 class SimulatedProvider:
-    """Anthropic Messages, Chat Completions and Responses, each with its prompt cache.
+    """The APIs of Anthropic, OpenAI, Bedrock and Gemini, each with its prompt cache.
 
     A token is four characters. The first one arrives after `base_ttft` seconds, plus
     `seconds_per_input_token` for each token not read from the cache. `reply` turns a request body
     into what the model says; by default each call gets a different sentence. `calls` holds the
-    last `keep_calls` answered requests, and the cache at most `cache_entries` prefixes.
+    last `keep_calls` answered requests, and the cache at most `cache_entries` prefixes. With an
+    `erratic_seed`, Gemini's implicit cache falls short at random, as the real one does.
     """
 
     def __init__(
@@ -46,6 +53,7 @@ class SimulatedProvider:
         seconds_per_output_token: float = 0.001,
         keep_calls: int = 1000,
         cache_entries: int = 50_000,
+        erratic_seed: int | None = None,
     ) -> None:
         self.clock = Clock()
         self.calls: deque[Call] = deque(maxlen=keep_calls)
@@ -58,11 +66,19 @@ class SimulatedProvider:
         self._lock = threading.RLock()
         instance = secrets.token_hex(4)
         self._ids = (f"{instance}{number:08d}" for number in itertools.count(1))
-        self._apis: dict[str, _Api] = {
-            "messages": MessagesApi(),
-            "completions": ChatApi(),
-            "responses": ResponsesApi(),
-        }
+        luck = None if erratic_seed is None else Random(erratic_seed)
+        cached_contents = CachedContents(self.clock)
+        self._apis: list[Api | CachedContents] = [
+            MessagesApi(),
+            ChatApi(),
+            ResponsesApi(),
+            ConverseApi(),
+            InvokeApi(),
+            RawPredictApi(),
+            GenerateContentApi(cached_contents, luck),
+            InteractionsApi(luck),
+            cached_contents,
+        ]
 
     def script(self, *replies: _Scripted) -> None:
         """Answer the next requests with these, in order, before going back to `reply`."""
@@ -76,7 +92,7 @@ class SimulatedProvider:
     def transport(self, sdk: str | None = None) -> Any:
         """A transport for sync and async HTTP clients. Its waits advance `clock` and never sleep.
 
-        Pass "anthropic" or "openai" if the two installed SDKs use different HTTP libraries.
+        Pass "anthropic", "openai" or "google-genai" if the SDKs use different HTTP libraries.
         """
         sdk = sdk or ("anthropic" if find_spec("anthropic") else "openai")
         return transports.in_process(sdk, self._answer, self.clock)
@@ -103,32 +119,74 @@ class SimulatedProvider:
         """An `openai.AsyncOpenAI` client that talks to this provider in process."""
         return self._client("openai", "AsyncOpenAI", f"{_BASE_URL}/v1", options)
 
+    def bedrock(self, **options: Any) -> Any:
+        """A boto3 `bedrock-runtime` client that talks to this provider in process.
+
+        It does not retry, because botocore would really sleep.
+        """
+        config = import_module("botocore.config").Config
+        defaults = {
+            "aws_access_key_id": "simulated",
+            "aws_secret_access_key": "simulated",
+            "region_name": "us-east-1",
+            "endpoint_url": _BASE_URL,
+        }
+        # In the "auto" mode that a user's profile may set, botocore asks the metadata service.
+        own = config(defaults_mode="standard", retries={"total_max_attempts": 1})
+        own = own.merge(options.pop("config", None) or config())
+        session = import_module("boto3").Session()
+        client = session.client("bedrock-runtime", config=own, **defaults | options)
+        # The public `before-send` event would answer too early for an instrumentor to see the call.
+        client._endpoint.http_session = transports.BotocoreSession(self._answer, self.clock)
+        return client
+
+    def gemini(self, **options: Any) -> Any:
+        """A `google.genai.Client` that talks to this provider in process, `aio` included."""
+        sdk = "google-genai"
+        transport = self.transport(sdk)
+        http_options = {
+            "base_url": _BASE_URL,
+            "httpx_client": transports.http_client(sdk, transport, is_async=False),
+            "httpx_async_client": transports.http_client(sdk, transport, is_async=True),
+            **options.pop("http_options", {}),
+        }
+        defaults = {"api_key": "simulated", "vertexai": False, "http_options": http_options}
+        return import_module("google.genai").Client(**defaults | options)
+
     def _client(self, sdk: str, name: str, base_url: str, options: Json) -> Any:
         http = transports.http_client(sdk, self.transport(sdk), is_async=name.startswith("Async"))
         defaults = {"api_key": "simulated", "base_url": base_url, "http_client": http}
         return getattr(import_module(sdk), name)(**defaults | options)
 
-    def _answer(self, path: str, headers: Mapping[str, str], content: bytes) -> Answer:
-        api = self._apis.get(path.rpartition("/")[2])
+    def _answer(self, request: Request) -> Answer:
+        api = self._route(request)
         if api is None:
-            return _error(Failure(404, f"The simulated provider does not serve {path}."))
+            message = f"The simulated provider does not serve {request.method} {request.path}."
+            return errors.anthropic(Failure(404, message))
         with self._lock:
             try:
-                body = msgspec.json.decode(content, type=Json)
-                plan = api.plan(body, headers)
+                if isinstance(api, CachedContents):
+                    return api.answer(request)
+                plan = api.plan(request)
             except InvalidRequest as error:
-                return _error(Failure(400, str(error)))
-            except (msgspec.DecodeError, AttributeError, KeyError, TypeError) as error:
-                return _error(Failure(400, f"Malformed request: {error!r}"))
+                return api.error(error.failure)
+            except (msgspec.DecodeError, AttributeError, KeyError, TypeError, ValueError) as error:
+                return api.error(Failure(400, f"Malformed request: {error!r}"))
             call_id = api.id_prefix + next(self._ids)
-            reply = self._next_reply(body, call_id)
+            reply = self._next_reply(request.body, call_id)
             if isinstance(reply, Failure):
-                return _error(reply)
-            call = self._run(api, call_id, body, plan, reply)
+                return api.error(reply)
+            call = self._run(api, call_id, request, plan, reply)
             response = api.respond(call)
-        kind, chunks = self._deliver(api, call, response)
-        scope = "anthropic-workspace-id" if api.name == "messages" else "openai-organization"
-        return Answer(200, {"content-type": kind, scope: account(headers)}, chunks)
+        kind, chunks = _deliver(api, request, call, response)
+        return Answer(200, {"content-type": kind, **api.headers(request, call)}, chunks)
+
+    def _route(self, request: Request) -> Api | CachedContents | None:
+        for api in self._apis:
+            if match := re.search(f"{api.path}$", request.path):
+                request.model_in_path = match.groupdict().get("model")
+                return api if request.method == "POST" or isinstance(api, CachedContents) else None
+        return None
 
     def _next_reply(self, body: Json, call_id: str) -> ScriptedReply | Failure:
         if self._script:
@@ -137,15 +195,17 @@ class SimulatedProvider:
             reply = self._reply(body) if self._reply else f"This is simulated reply {call_id}."
         return ScriptedReply(reply) if isinstance(reply, str) else reply
 
-    def _run(self, api: _Api, call_id: str, body: Json, plan: Plan, reply: ScriptedReply) -> Call:
+    def _run(
+        self, api: Api, call_id: str, request: Request, plan: Plan, reply: ScriptedReply
+    ) -> Call:
         now = self.clock.now()
-        read = self._cache.read(plan, now)
+        read = plan.served(self._cache.read(plan, now))
         ttft = self._base_ttft + (plan.tokens - read) * self._seconds_per_input_token
         self._cache.write(plan, now, readable_at=now + ttft * _OPENING_SHARE)
         call = Call(
             api=api.name,
             id=call_id,
-            body=body,
+            body=request.body,
             reply=reply,
             input_tokens=plan.tokens,
             cache_read=read,
@@ -153,34 +213,21 @@ class SimulatedProvider:
             cache_creation_long=plan.written(read, long_only=True),
             output_tokens=reply.tokens,
             ttft=ttft,
+            duration=ttft + reply.tokens * self._seconds_per_output_token,
+            model=request.model,
         )
         self.calls.append(call)
         return call
 
-    def _deliver(
-        self, api: _Api, call: Call, response: Json
-    ) -> tuple[str, list[tuple[float, bytes]]]:
-        """The content type, and each chunk with the time that it is due."""
-        end = call.ttft + call.output_tokens * self._seconds_per_output_token
-        if not call.body.get("stream"):
-            return _JSON, [(end, msgspec.json.encode(response))]
-        opening, rest = api.stream(call, response)
-        chunks = [(call.ttft * _OPENING_SHARE, _frame(event)) for event in opening]
-        chunks += [(call.ttft, _frame(event)) for event in rest[:-1]]
-        chunks.append((end, _frame(rest[-1])))
-        if isinstance(api, ChatApi):
-            chunks.append((end, b"data: [DONE]\n\n"))
-        return "text/event-stream", chunks
 
-
-def _frame(event: Json) -> bytes:
-    name = f"event: {event['type']}\n".encode() if "type" in event else b""
-    return b"%bdata: %b\n\n" % (name, msgspec.json.encode(event))
-
-
-def _error(failure: Failure) -> Answer:
-    kind = "invalid_request_error" if failure.status < 429 else "api_error"
-    body = {"type": "error", "error": {"type": kind, "message": failure.message}}
-    # The header keeps an SDK's retry from really sleeping through its back-off.
-    headers = {"content-type": _JSON, "retry-after-ms": "1"}
-    return Answer(failure.status, headers, [(0.0, msgspec.json.encode(body))])
+def _deliver(
+    api: Api, request: Request, call: Call, response: Json
+) -> tuple[str, list[tuple[float, bytes]]]:
+    """The content type, and each chunk with the time that it is due."""
+    if not api.streams(request):
+        return JSON, [(call.duration, msgspec.json.encode(response))]
+    opening, rest = api.stream(call, response)
+    kind, chunks = api.frame(request, opening + rest)
+    times = [call.ttft * _OPENING_SHARE] * len(opening) + [call.ttft] * (len(rest) - 1)
+    times += [call.duration] * (len(chunks) - len(times))
+    return kind, list(zip(times, chunks, strict=True))

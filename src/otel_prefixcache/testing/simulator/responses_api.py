@@ -3,25 +3,29 @@
 import time
 from collections.abc import Iterator, Mapping
 
-from . import openai_rules
+from . import errors, openai_rules
+from .api import Api
 from .cache import Plan
-from .exchange import Call, Events, Json, dump, pieces
+from .exchange import Call, Events, Json, Request, dump, pieces
 from .histories import Histories
 from .openai_rules import Block
 
 
-class ResponsesApi:
+class ResponsesApi(Api):
     name = "responses"
     id_prefix = "resp_"
+    path = "/responses"
+    error = staticmethod(errors.openai)
 
     def __init__(self) -> None:
         self._histories: Histories[list[Block]] = Histories()
 
-    def plan(self, body: Json, headers: Mapping[str, str]) -> Plan:
+    def plan(self, request: Request) -> Plan:
+        body = request.body
         # Instructions belong to one request: a later one does not inherit them.
         instructions = body.get("instructions")
         head = [{"role": "developer", "content": instructions}] if instructions else []
-        return openai_rules.plan(body, headers, [*openai_rules.render(head), *self._history(body)])
+        return openai_rules.plan(request, [*openai_rules.render(head), *self._history(body)])
 
     def respond(self, call: Call) -> Json:
         body, output = call.body, _output(call)
@@ -53,7 +57,7 @@ class ResponsesApi:
                     },
                 },
                 "output_tokens": call.output_tokens,
-                "output_tokens_details": {"reasoning_tokens": 0},
+                "output_tokens_details": {"reasoning_tokens": call.reply.thinking_tokens},
                 "total_tokens": call.input_tokens + call.output_tokens,
             },
         }
@@ -74,6 +78,9 @@ class ResponsesApi:
             event["sequence_number"] = number
         return Events(events[:2], events[2:])
 
+    def headers(self, request: Request, call: Call) -> Mapping[str, str]:
+        return {"openai-organization": request.account}
+
     def _history(self, body: Json) -> list[Block]:
         items = body.get("input") or []
         if isinstance(items, str):
@@ -91,6 +98,11 @@ def _conversation(body: Json) -> str:
 
 def _output(call: Call) -> list[Json]:
     items: list[Json] = []
+    if call.reply.thinking:
+        summarised = (call.body.get("reasoning") or {}).get("summary")
+        summary = [{"type": "summary_text", "text": call.reply.thinking}] if summarised else []
+        reasoning: Json = {"id": f"rs_{call.id}", "type": "reasoning", "summary": summary}
+        items.append(reasoning | {"encrypted_content": call.sealed_thinking})
     if call.reply.text:
         part = {"type": "output_text", "text": call.reply.text, "annotations": []}
         message = {"id": f"msg_{call.id}", "type": "message", "role": "assistant"}
@@ -120,6 +132,15 @@ def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
             yield "output_text.delta", place | {"delta": piece, "logprobs": []}
         yield "output_text.done", place | {"text": part["text"], "logprobs": []}
         yield "content_part.done", place | {"part": part}
+    elif item["type"] == "reasoning":
+        place["summary_index"] = 0
+        yield "output_item.added", {"item": started | {"summary": []}}
+        for part in item["summary"]:
+            yield "reasoning_summary_part.added", place | {"part": part | {"text": ""}}
+            for piece in pieces(part["text"]):
+                yield "reasoning_summary_text.delta", place | {"delta": piece}
+            yield "reasoning_summary_text.done", place | {"text": part["text"]}
+            yield "reasoning_summary_part.done", place | {"part": part}
     else:
         yield "output_item.added", {"item": started | {"arguments": ""}}
         for piece in pieces(item["arguments"]):
