@@ -2,8 +2,9 @@
 
 import logging
 import os
+import sys
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -13,11 +14,13 @@ from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 from otel_prefixcache import named_sessions
 from otel_prefixcache.capture import lifetime, websocket
 from otel_prefixcache.capture.client import ClientHooks
+from otel_prefixcache.capture.exits import ExitHooks
 from otel_prefixcache.capture.patches import Patches
 from otel_prefixcache.capture.recorder import Recorder
 from otel_prefixcache.capture.sdks import SDKS
 from otel_prefixcache.settings import Settings
-from otel_prefixcache.telemetry import metrics
+from otel_prefixcache.telemetry import metrics, observers
+from otel_prefixcache.telemetry.emitter import Emitter
 
 _log = logging.getLogger("otel_prefixcache")
 
@@ -25,52 +28,45 @@ _log = logging.getLogger("otel_prefixcache")
 class PrefixCacheInstrumentor(BaseInstrumentor):
     """`instrument()` takes `tracer_provider`, `meter_provider`, `clock`, and each setting."""
 
-    _recorder: Recorder | None = None
-    _patches: Patches | None = None
-
     def instrumentation_dependencies(self) -> Collection[str]:
         # Everything listed here would be required, and either SDK is enough.
         return ()
 
     def _instrument(self, **kwargs: Any) -> None:
-        settings = Settings.load(**kwargs)
-        try:
-            recorder = PrefixCacheInstrumentor._recorder = Recorder(
-                settings,
-                kwargs.get("tracer_provider"),
-                kwargs.get("meter_provider"),
-                kwargs.get("clock"),
-            )
-            named_sessions.on_task_end = recorder.end_task
-            lifetime.start_watching()
-            patches = self._patches = Patches()
-            for sdk in SDKS:
-                _on_import(sdk.package, patches, ClientHooks(sdk, recorder, patches).install)
-            for module in websocket.MODULES:
-                _on_import(module, patches, partial(websocket.install, recorder, patches))
-        except Exception:
-            # An error here would stop opentelemetry-instrument from loading other instrumentors.
-            if settings.strict:
-                raise
-            _log.exception("otel-prefixcache could not start, so model calls are not recorded.")
+        if _sdk_is_disabled() and not observers.subscribed:
+            observers.on_subscribe = partial(_install, kwargs)  # `run` and the guard need no SDK
+        else:
+            _install(kwargs)
 
     def _uninstrument(self, **kwargs: Any) -> None:
-        if self._patches:
-            self._patches.remove()
-        if recorder := self._recorder:
-            recorder.errors.guarded("export", recorder.end_waiting_calls)
-        self._patches, PrefixCacheInstrumentor._recorder, named_sessions.on_task_end = (
-            None,
-            None,
-            None,
-        )
+        global _installed
+        installed, _installed, observers.on_subscribe = _installed, None, None
+        if installed:
+            installed.remove()
 
 
-def _on_import(name: str, patches: Patches, install: Callable[[ModuleType], None]) -> None:
-    def hook(module: ModuleType) -> None:
+class _Installation:
+    """All that one `instrument()` does to the process."""
+
+    def __init__(self, settings: Settings, options: dict[str, Any]) -> None:
+        emitter = Emitter(settings, options.get("tracer_provider"), options.get("meter_provider"))
+        recorder = self.recorder = Recorder(settings, emitter, options.get("clock"))
+        patches = self._patches = Patches()
+        self._exit_hooks = ExitHooks(recorder, patches)
+        recorder.on_first_use = self._exit_hooks.install
+        named_sessions.on_task_end = recorder.end_task
+        # By the module that each hooks. One is taken out when it has run.
+        self.adapters: dict[str, Callable[[ModuleType], None]] = {
+            **{sdk.package: ClientHooks(sdk, recorder, patches).install for sdk in SDKS},
+            **dict.fromkeys(websocket.MODULES, partial(websocket.install, recorder, patches)),
+        }
+
+    def hook(self, name: str, module: ModuleType) -> None:
+        install = self.adapters.pop(name, None)
+        if install is None:
+            return
         try:
-            if patches.active:
-                install(module)
+            install(module)
         except Exception as error:
             _log.warning(
                 "The internals of %s are not ones that otel-prefixcache knows (%r), so its calls "
@@ -78,21 +74,64 @@ def _on_import(name: str, patches: Patches, install: Callable[[ModuleType], None
                 f"{name} {getattr(module, '__version__', '')}".strip(),
                 error,
             )
+        else:
+            # Now, so that no call waits for it, and a process that loads no SDK never pays.
+            self.recorder.errors.guarded("prices", self.recorder.prices.load)
 
-    wrapt.register_post_import_hook(hook, name)
+    def remove(self) -> None:
+        named_sessions.on_task_end = None
+        self._patches.remove()
+        self._exit_hooks.remove()
+        self.recorder.errors.guarded("export", self.recorder.end_waiting_calls)
 
 
-def _before_fork() -> None:
-    if recorder := PrefixCacheInstrumentor._recorder:
-        recorder.ledger.join_loader()
+_installed: _Installation | None = None
 
 
-def _after_fork_in_child() -> None:
+def _sdk_is_disabled() -> bool:
+    return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+
+
+def _install(options: dict[str, Any]) -> None:
+    global _installed
+    observers.on_subscribe = None
+    settings = Settings.load(**options)
+    try:
+        _installed = _Installation(settings, options)
+        _watch_forks()
+        for name in list(_installed.adapters):
+            if name not in sys.modules:
+                _watch_import(name)
+            else:
+                _installed.hook(name, sys.modules[name])
+    except Exception:
+        # An error here would stop opentelemetry-instrument from loading other instrumentors.
+        if settings.strict:
+            raise
+        _log.exception("otel-prefixcache could not start, so model calls are not recorded.")
+
+
+# Import hooks and fork handlers cannot be taken back. So each is set once, holds nothing, and
+# acts only for whatever is installed when it runs.
+
+
+@cache
+def _watch_import(name: str) -> None:
+    def imported(module: ModuleType) -> None:
+        if _installed:
+            _installed.hook(name, module)
+
+    wrapt.register_post_import_hook(imported, name)
+
+
+@cache
+def _watch_forks() -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_forget_parent)
+
+
+def _forget_parent() -> None:
     metrics.reset_all()
     lifetime.forget_parent_calls()
-    if recorder := PrefixCacheInstrumentor._recorder:
-        recorder.reset()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
+    if _installed:
+        _installed.recorder.reset()

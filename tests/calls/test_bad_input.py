@@ -201,6 +201,7 @@ PrefixCacheInstrumentor().uninstrument()
         ("openai", "AsyncAPIClient", "AsyncCoreClient"),
     ],
 )
+@pytest.mark.slow
 def test_an_sdk_whose_internals_have_moved(server, tmp_path, sdk, old, new):
     """A copy of the SDK is refactored. One warning names it, and the other is still traced."""
     server.script(

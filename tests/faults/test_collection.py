@@ -7,26 +7,25 @@ import httpx2
 import openai
 from opentelemetry.sdk.metrics import MeterProvider
 
-from otel_prefixcache import PrefixCacheInstrumentor
-from otel_prefixcache.capture import interruptions
+from otel_prefixcache.capture import finalizers
 from otel_prefixcache.telemetry.metrics import metrics_for
 from tests.surfaces.replies import LOOPBACK, response, response_events, sse
 
 
 def test_a_collection_waits_once_however_many_streams_it_ends(telemetry, monkeypatch):
-    waits, run_aside = [], interruptions._run_aside
+    waits, run_aside = [], finalizers.run_aside
 
     def noting(finish, seconds):
         waits.append(seconds)
         return run_aside(finish, seconds)
 
-    monkeypatch.setattr(interruptions, "_run_aside", noting)
+    monkeypatch.setattr(finalizers, "run_aside", noting)
     transport = httpx2.MockTransport(lambda _: sse(response_events(response())))
     http = httpx2.Client(transport=transport)
     client = openai.OpenAI(api_key="dummy", base_url=LOOPBACK, http_client=http)
     cycle = [client.responses.create(model="gpt-4o", input="Hi", stream=True) for _ in range(8)]
     cycle.append(cycle)
-    with PrefixCacheInstrumentor._recorder._lock:
+    with telemetry.exporter._lock:
         del cycle
         gc.collect()
     deadline = time.monotonic() + 10

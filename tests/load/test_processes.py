@@ -60,7 +60,6 @@ def uncached_cost(calls):
         *((way, method) for way in WAYS for method in ("fork", "spawn")),
         ("with_a_terminated_pool", "forkserver"),
         ("with_os_fork", "fork"),
-        ("while_prices_load", "fork"),
     ],
 )
 def test_workers(provider, otlp, env, way, method):

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import sys
-import threading
 from concurrent.futures import ProcessPoolExecutor
 
 import openai
@@ -53,11 +52,6 @@ def with_os_fork(context, names):
             converse(name)
             sys.exit()
     assert [os.wait()[1] for _ in names] == [0] * len(names)
-
-
-def while_prices_load(context, names):
-    assert "prefixcache-prices" in [thread.name for thread in threading.enumerate()]
-    with_processes(context, names)
 
 
 def application(environ, start_response):

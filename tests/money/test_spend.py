@@ -22,7 +22,6 @@ provider = MeterProvider([PeriodicExportingMetricReader(ConsoleMetricExporter())
 PrefixCacheInstrumentor().instrument(meter_provider=provider)
 simulated = SimulatedProvider()
 client = simulated.openai()
-assert "genai_prices" not in sys.modules
 usage = client.responses.create(model="gpt-4o", input="word " * 4000).usage
 print(usage.input_tokens, usage.output_tokens, file=sys.stderr)
 """

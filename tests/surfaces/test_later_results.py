@@ -114,7 +114,10 @@ BATCH = {"id": "b1", "results_url": f"{LOOPBACK}/v1/messages/batches/b1/results"
 
 
 def assert_batch(telemetry, expected, usd):
-    assert [tokens(turn) for turn in telemetry.turns] == expected
+    """`expected` has each span's count of results and its tokens."""
+    assert [(turn["batch.results"], *tokens(turn)) for turn in telemetry.turns] == expected
+    assert telemetry.total("prefixcache.turns") == sum(count for count, *_ in expected)
+    assert sum(turn["cost.usd"] for turn in telemetry.turns) == pytest.approx(usd)
     assert all(turn["batch"] is True and "ttft" not in turn for turn in telemetry.turns)
     assert telemetry.total("prefixcache.cost.usd", {"prefixcache.batch": True}) == pytest.approx(
         usd
@@ -130,7 +133,7 @@ def test_anthropic_results_read_in_part_and_then_twice(telemetry, http):
     partly.close()
     assert [len(list(batches.results("b1"))) for _ in range(2)] == [3, 3]
     # Half of: 40 plain at $3, 4,000 read at $0.30, 1,000 written at $3.75, 14 out at $15.
-    assert_batch(telemetry, [(4520, 4000, 7), (520, 0, 7)], 0.00264)
+    assert_batch(telemetry, [(1, 4520, 4000, 7), (1, 520, 0, 7)], 0.00264)
 
 
 def test_anthropic_results_async(telemetry, http):
@@ -141,7 +144,7 @@ def test_anthropic_results_async(telemetry, http):
         return [line async for line in await client.beta.messages.batches.results("b1")]
 
     assert len(asyncio.run(read())) == 3
-    assert_batch(telemetry, [(4520, 4000, 7), (520, 0, 7)], 0.00264)
+    assert_batch(telemetry, [(2, 5040, 4000, 14)], 0.00264)
 
 
 def test_an_openai_output_file(telemetry, http):
@@ -158,7 +161,7 @@ def test_an_openai_output_file(telemetry, http):
         assert len(list(streamed.iter_lines())) == 3
     assert client.files.content("file-1").content == output
     # Half of: 5,000 plain at $2.50 and 14 out at $10.
-    assert_batch(telemetry, [(2000, 0, 5), (3000, 0, 9)], 0.00632)
+    assert_batch(telemetry, [(2, 5000, 0, 14)], 0.00632)
 
 
 @pytest.mark.parametrize(

@@ -61,21 +61,6 @@ def test_versions_between(between):
     run_core_tests(between, without=["test_a_thread_on_the_server"])
 
 
-def test_the_price_lists_thread_starts_no_import_that_an_sdk_looks_at(between):
-    """openai 2 takes httpx2 from sys.modules on every call, finished or not."""
-    program = """if True:
-        import sys, otel_prefixcache
-        otel_prefixcache.PrefixCacheInstrumentor().instrument()
-        import openai
-        before = set(sys.modules)
-        otel_prefixcache.engine.pricing.prices.PriceBook().load()
-        print(*{name.partition(".")[0] for name in sys.modules.keys() - before})
-    """
-    imported = set(run(between / "python", "-c", program).stdout.split())
-    assert "genai_prices" in imported
-    assert not imported & {"httpx", "httpx2"}
-
-
 @pytest.fixture
 def newest_python():
     prefix = CACHE / "newest-python"

@@ -33,10 +33,9 @@ class Background(Generic[Waiting]):
             calls, self._waiting.limit = self._waiting.shrink(0), limit
             return calls
 
-    def first_sight(self, key: str, line: int = 1) -> bool:
-        """Whether a response, or this line of a batch's results, is yet to be counted."""
+    def count(self, key: str, results: int = 1) -> int:
+        """Note that a response, or a batch's first results, are counted. Returns how many were."""
         with self._lock:
-            if line <= (self._counted.get(hash(key)) or 0):
-                return False
-            self._counted.put(hash(key), line, 0)
-            return True
+            before = self._counted.get(hash(key)) or 0
+            self._counted.put(hash(key), max(before, results), 0)
+            return before

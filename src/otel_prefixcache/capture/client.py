@@ -4,8 +4,8 @@ sent, and `_process_response` for the reply.
 The SDK's own call is never inside a `try` that guards ours.
 """
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
 from functools import partial
@@ -16,13 +16,14 @@ from typing import Any, Final
 from msgspec import Struct
 from opentelemetry import context, trace
 
+from otel_prefixcache.capture.credentials import KEY_HEADERS, secret_of
 from otel_prefixcache.capture.lifetime import Listener, OpenCall
 from otel_prefixcache.capture.patches import Method, Patches, Wrap, around
 from otel_prefixcache.capture.peers import bypassers, descendants, is_suppressed, unsuppressed
 from otel_prefixcache.capture.recorder import Recorder
 from otel_prefixcache.capture.results import BACKGROUND_URL, BATCH_URL, BatchResults, Retrieval
 from otel_prefixcache.capture.sdks import Sdk
-from otel_prefixcache.capture.taps import headers_of, joined_header, tap
+from otel_prefixcache.capture.taps import headers_of, request_headers, tap
 from otel_prefixcache.model.exchange import Api, Route, Server
 from otel_prefixcache.wire import DIALECTS, bedrock
 from otel_prefixcache.wire.chat import is_usage_chunk
@@ -30,9 +31,10 @@ from otel_prefixcache.wire.dialect import text_of
 from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
 
 _MOST_SERVERS: Final = 256
+_WANTED_HEADERS: Final = KEY_HEADERS | {b"anthropic-beta"}
 
 
-class _Request(Struct):
+class _Request(Struct, kw_only=True):
     """One run of `request`."""
 
     open_call: OpenCall
@@ -46,22 +48,19 @@ class _Request(Struct):
     __repr__ = object.__repr__  # as for a LiveCall
 
 
-class _Unrecorded:
-    """Keeps a request made inside a model call, as by middleware, from passing for that call."""
-
-    def __init__(self, patches: Patches) -> None:
-        self._outer = _running.get() if patches.active else None
-
-    def __enter__(self) -> None:
-        if self._outer:
-            _running.set(None)
-
-    def __exit__(self, *exc_info: object) -> None:
-        if self._outer and _running.get() is None:
-            _running.set(self._outer)
-
-
 _running: Final[ContextVar[_Request | None]] = ContextVar("prefixcache_request", default=None)
+
+
+@contextmanager
+def _unrecorded() -> Iterator[None]:
+    """Keeps a request made inside a model call, as by middleware, from passing for that call."""
+    if outer := _running.get():
+        _running.set(None)
+    try:
+        yield
+    finally:
+        if outer and _running.get() is None:
+            _running.set(outer)
 
 
 class ClientHooks:
@@ -74,9 +73,6 @@ class ClientHooks:
 
     def install(self, package: ModuleType) -> None:
         base = import_module(f"{package.__name__}._base_client")
-        # The price list's thread would import it, and openai 2 fails on a half-imported one.
-        with suppress(ImportError):
-            import_module("httpx2")
         methods: list[tuple[Any, str, Wrap]] = [
             (base.SyncAPIClient, "request", self._wrap_request),
             (base.AsyncAPIClient, "request", self._wrap_async_request),
@@ -103,7 +99,7 @@ class ClientHooks:
         def request(client: Any, *args: Any, **kwargs: Any) -> Any:
             running = self._begin(client, args, kwargs)
             if running is None:
-                with _Unrecorded(self._patches):
+                with _unrecorded():
                     return bind(client, type(client))(*args, **kwargs)
             try:
                 result = bind(client, type(client))(*args, **kwargs)
@@ -119,7 +115,7 @@ class ClientHooks:
         async def request(client: Any, *args: Any, **kwargs: Any) -> Any:
             running = self._begin(client, args, kwargs)
             if running is None:
-                with _Unrecorded(self._patches):
+                with _unrecorded():
                     return await bind(client, type(client))(*args, **kwargs)
             try:
                 result = await bind(client, type(client))(*args, **kwargs)
@@ -212,14 +208,20 @@ class ClientHooks:
             name = getattr(client, "_open_telemetry", _NO_OPTIONS).get("conversation_id")
             if muted:
                 with unsuppressed():
-                    call = recorder.start(api, server, model, False, context.get_current(), name)
-                call.context = trace.set_span_in_context(call.span)
+                    parent = context.get_current()
+                    call = recorder.start(api, server, model, parent, alone=False, name=name)
+                call.span.context = trace.set_span_in_context(call.span.span)
             else:
                 alone = self._sdk.is_alone(client, parent)
-                call = recorder.start(api, server, model, alone, parent, name)
+                call = recorder.start(api, server, model, parent, alone=alone, name=name)
             call.streamed = bool(kwargs.get("stream"))
-            open_call, token = OpenCall(recorder, call), context.attach(call.context)
-            running = _Request(open_call, client, endpoint, _running.get(), token)
+            running = _Request(
+                open_call=OpenCall(recorder, call),
+                client=client,
+                endpoint=endpoint,
+                outer=_running.get(),
+                token=context.attach(call.span.context),
+            )
             _running.set(running)
         except Exception as error:
             recorder.errors.internal("hooks", error)
@@ -280,8 +282,15 @@ class ClientHooks:
         call, request = running.open_call.call, running.sent
         if request is not None and call.body is None:
             call.body = getattr(request, "_content", None)
-            betas = joined_header(request, b"anthropic-beta") if call.api == "messages" else None
-            call.route = Route(call.model, running.endpoint, workspace, betas)
+            headers = request_headers(request, _WANTED_HEADERS)
+            betas = headers.get(b"anthropic-beta") if call.api == "messages" else None
+            call.secret = secret_of(headers)
+            call.route = Route(
+                model=call.route.model,
+                endpoint=running.endpoint,
+                workspace=workspace,
+                betas=betas.decode("latin-1") if betas else None,
+            )
 
     def _end(self, running: _Request, error: BaseException | None) -> None:
         open_call = running.open_call

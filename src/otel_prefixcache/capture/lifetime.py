@@ -1,23 +1,27 @@
 """Ends each call exactly once, from wherever it turns out to end."""
 
-import atexit
+import sys
+from collections.abc import Iterator
 from functools import partial
 from typing import Final
+from weakref import ref
 
+from msgspec.structs import replace
 from opentelemetry import context
 
-from otel_prefixcache.capture import interruptions
+from otel_prefixcache.capture.finalizers import run_from_finalizer
+from otel_prefixcache.capture.live_call import LiveCall
 from otel_prefixcache.capture.peers import is_suppressed, unsuppressed
-from otel_prefixcache.capture.recorder import LiveCall, Recorder
+from otel_prefixcache.capture.recorder import Recorder
+from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
 
 _open: Final[dict["Listener", None]] = {}
-_watching_exit = False
 
 
 class Listener:
-    """Takes a reply's bytes, and finishes once. Its methods never raise outside tests."""
+    """Takes a reply's bytes, and finishes once. `feed`, `flush` and `end` raise only in tests."""
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
@@ -26,16 +30,24 @@ class Listener:
         self._unread: list[bytes] = []
         self._room = 0
         self._last_event = b""
-        if not _watching_exit:
-            _watch_exit(recorder)
+        self._source: ref[object] | None = None
+        self.last_read = recorder.events  # the number of the newest call when bytes last came
         _open[self] = None
 
     @property
     def ended(self) -> bool:
         return self not in _open
 
+    def end_with(self, source: object) -> None:
+        """End if `source` is collected first. Once ended, nothing of ours runs when it is."""
+        self._source = ref(source, self.dropped)
+
+    def dropped(self, _source: object = None) -> None:
+        self.end(dropped=True)
+
     def feed(self, chunk: bytes) -> bytes:
         """Returns the bytes to pass on. Most chunks cost one byte search here, and no more."""
+        self.last_read = self.recorder.events
         self._room -= len(chunk)
         if self._room > 0 and not chunk.partition(self._last_event)[1]:  # faster than find
             self._unread.append(chunk)
@@ -69,18 +81,27 @@ class Listener:
 
     def flush(self) -> bytes:
         """Returns the bytes that `feed` held back."""
-        return self.hidden_usage.flush() if self.hidden_usage else b""
+        try:
+            return self.hidden_usage.flush() if self.hidden_usage else b""
+        except Exception as error:
+            self.recorder.errors.internal("reply", error)
+            return b""
 
-    def end(self, error: BaseException | None = None) -> None:
+    def end(self, error: BaseException | None = None, *, dropped: bool = False) -> None:
         if _open.pop(self, True):
             return
-        if interruptions.collecting:
-            interruptions.run_during_collection(partial(self._finish_safely, error))
-        elif is_suppressed(context.get_current()):  # Logfire would drop the span
-            with unsuppressed():
+        self._source = None
+        try:
+            # A generator or coroutine that is dropped is closed with GeneratorExit.
+            if dropped or isinstance(sys.exception(), GeneratorExit):
+                run_from_finalizer(partial(self._finish_safely, error))
+            elif is_suppressed(context.get_current()):  # Logfire would drop the span
+                with unsuppressed():
+                    self._finish_safely(error)
+            else:
                 self._finish_safely(error)
-        else:
-            self._finish_safely(error)
+        except Exception as fault:
+            self.recorder.errors.internal("export", fault)
 
     def finish(self, error: BaseException | None) -> None:
         raise NotImplementedError
@@ -116,7 +137,36 @@ class OpenCall(Listener):
         except Exception as fault:
             recorder.errors.internal("reply", fault)
         finally:
-            recorder.finish(call)
+            recorder.finish(call, _StreamsLeftOpen(call))
+
+    def may_precede(self, later: LiveCall) -> bool:
+        """Whether this is a stream that its reader may have left, to go on with `later`."""
+        return (
+            self.last_read < later.number
+            and self.call.session_name == later.session_name
+            and getattr(self.reader, "first_token", None) is not None
+        )
+
+    def so_far(self) -> Exchange | None:
+        """It changes nothing, since the stream's own thread may still be reading."""
+        reader, exchange = self.reader, self.call.exchange(ended=None)
+        if not isinstance(reader, StreamReader) or reader.first_token is None:
+            return None
+        first_token = self.call.epoch + reader.first_token
+        return replace(exchange, reply=reader.so_far(), first_token=first_token)
+
+
+class _StreamsLeftOpen:
+    """The open streams that a call may follow, likeliest first. Found only if asked for."""
+
+    def __init__(self, call: LiveCall) -> None:
+        self._call = call
+
+    def __iter__(self) -> Iterator[Exchange]:
+        call = self._call
+        found = [o for o in _open.copy() if isinstance(o, OpenCall) and o.may_precede(call)]
+        found.sort(key=lambda o: (o.call.caller == call.caller, o.call.number), reverse=True)
+        return filter(None, map(OpenCall.so_far, found))
 
 
 _NO_USAGE: Final = (
@@ -125,36 +175,11 @@ _NO_USAGE: Final = (
 )
 
 
-def end_all(recorder: Recorder) -> None:
-    for listener in list(_open):
+def end_all() -> None:
+    for listener in _open.copy():
         listener.end()
-    recorder.errors.guarded("export", recorder.end_waiting_calls)
-
-
-def _watch_exit(recorder: Recorder) -> None:
-    """Done at the first call, by when the providers exist: exit handlers run last to first."""
-    global _watching_exit
-    _watching_exit = True
-    recorder.errors.guarded("hooks", recorder.check_providers)
-    atexit.unregister(end_all)
-    atexit.register(end_all, recorder)
-    interruptions.run_when_child_ends(partial(_flush, recorder))
-
-
-def _flush(recorder: Recorder) -> None:
-    end_all(recorder)
-    for provider in recorder.providers():
-        if hasattr(provider, "force_flush"):
-            provider.force_flush(interruptions.FLUSH_SECONDS * 1000)
-
-
-def start_watching() -> None:
-    global _watching_exit
-    _watching_exit = False
-    interruptions.watch_collector()
 
 
 def forget_parent_calls() -> None:
     """In a forked child: the parent will end its own calls."""
     _open.clear()
-    start_watching()

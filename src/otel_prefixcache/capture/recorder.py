@@ -1,150 +1,90 @@
-"""Takes a call's bytes and times through wire, analysis and telemetry."""
+"""Turns a live call into an Exchange, has the engine judge it, and hands the Turn to telemetry."""
 
-import logging
+import asyncio
+import threading
 import time
-from collections.abc import Callable
-from typing import Any, Final
+from collections.abc import Callable, Iterable
+from typing import Final
 
-from msgspec import Struct
-from msgspec.structs import replace
-from opentelemetry import baggage, context, metrics, trace
-from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry import baggage
+from opentelemetry.context import Context
 
-from otel_prefixcache import __version__, named_sessions
+from otel_prefixcache import named_sessions
 from otel_prefixcache.capture.background import Background
-from otel_prefixcache.engine.core import Engine
+from otel_prefixcache.capture.live_call import LiveCall
+from otel_prefixcache.engine.core import MAX_NAME, Engine
 from otel_prefixcache.engine.pricing.prices import PriceBook
-from otel_prefixcache.engine.verdict.causes import CAUSES
 from otel_prefixcache.model.exchange import Api, Exchange, Route, Server
-from otel_prefixcache.model.reply import Reply
-from otel_prefixcache.model.turn import Task, TaskResult, Turn, Verdict
+from otel_prefixcache.model.turn import Task, TaskResult
 from otel_prefixcache.settings import Settings
-from otel_prefixcache.telemetry import attributes, observers
-from otel_prefixcache.telemetry import names as n
-from otel_prefixcache.telemetry.errors import InternalErrors
-from otel_prefixcache.telemetry.ledger import Ledger
-from otel_prefixcache.telemetry.metrics import is_placeholder, metrics_for
+from otel_prefixcache.telemetry import names, observers
+from otel_prefixcache.telemetry.emitter import Emitter, log_unhealthy
 
-_log = logging.getLogger("otel_prefixcache")
-_BAGGAGE_KEYS: Final = (n.CONVERSATION_ID, "session.id")
-_MAX_NAME: Final = 256
-_NO_REPLY: Final = Reply()
-_NO_ROUTE: Final = Route()
-
-
-class LiveCall(Struct, eq=False):
-    """A call in flight. The hooks fill in its fields, then hand it to `Recorder.finish`."""
-
-    api: Api
-    server: Server
-    model: str | None
-    primary: bool
-    name: str | None
-    session: named_sessions.Session | None
-    stack: observers.Stack
-    span: Span
-    context: context.Context  # the caller's, with the span in it
-    started: float
-    epoch: float  # added to the clock's readings, gives the time of day
-
-    route: Route = _NO_ROUTE
-    body: bytes | None = None
-    resends: int = 0
-    streamed: bool = False
-    batch: bool = False
-    timed: bool = True  # false when only the result was seen
-    answered: float | None = None  # when the reply's headers came
-    first_token: float | None = None
-    reply: Reply = _NO_REPLY
-    error: str | None = None
-
-    __repr__ = object.__repr__  # an error tracker that shows locals must not get the body
-
-    def exchange(self, ended: float) -> Exchange:
-        epoch = self.epoch
-        return Exchange(
-            api=self.api,
-            server=self.server,
-            route=self.route if self.route.model else replace(self.route, model=self.model),
-            request=self.body,
-            reply=self.reply,
-            error=self.error,
-            started=epoch + self.started,
-            answered=None if self.answered is None else epoch + self.answered,
-            first_token=None if self.first_token is None else epoch + self.first_token,
-            ended=epoch + ended if self.timed else None,
-            session_name=self.name,
-            streamed=self.streamed,
-            batch=self.batch,
-            resends=self.resends,
-        )
+_BAGGAGE_KEYS: Final = (names.CONVERSATION_ID, "session.id")
 
 
 class Recorder:
     def __init__(
-        self,
-        settings: Settings,
-        tracer_provider: trace.TracerProvider | None,
-        meter_provider: metrics.MeterProvider | None,
-        clock: Callable[[], float] | None,
+        self, settings: Settings, emitter: Emitter, clock: Callable[[], float] | None
     ) -> None:
         self.settings = settings
+        self.emitter = emitter
+        self.errors = emitter.errors
         self.clock = clock or time.perf_counter
+        self.prices = PriceBook(settings.prices)
+        self.on_first_use: Callable[[], None] = lambda: None
         self._in_real_time = clock is None
-        self._providers = tracer_provider, meter_provider
-        self._tracer = trace.get_tracer(n.SCOPE, __version__, tracer_provider)
-        self._metrics = metrics_for(meter_provider)
-        self.errors = InternalErrors(settings.strict, self._metrics.add_error)
-        self._prices = PriceBook(settings.prices)
         self._epoch = time.time() - self.clock()
         self.reset()
 
     def reset(self) -> None:
         """Forget every session, as a forked child must."""
         memory = int(self.settings.max_memory_mb * 2**20)
-        self._engine = Engine(
-            memory=memory * 7 // 8,
-            prices=self._prices,
+        self.engine = Engine(
+            memory=memory * 27 // 32,
+            prices=self.prices,
             rules=self.settings.cache_rules,
             hash_key=self.settings.hash_key,
             on_error=self.errors.internal,
-            on_unhealthy=_log_unhealthy,
+            on_unhealthy=log_unhealthy,
         )
         self.background: Background[LiveCall] = Background(memory // 8)
-        self.ledger = Ledger(self._prices, self._metrics, self.errors)
-        self._metrics.before_collection = self.ledger.settle
+        self.emitter.reset(memory // 32)
+        self.events = 0  # calls started and tasks ended
 
     def start(
         self,
         api: Api,
         server: Server,
         model: str | None,
+        parent: Context,
+        *,
         alone: bool,
-        parent: context.Context,
         name: str | None = None,
     ) -> LiveCall:
         """`alone` says that nothing else records the call. `name` is the client's own id for it."""
-        mode = self.settings.genai_usage
-        primary = alone if mode == "auto" else mode == "always"
-        session = named_sessions.current.get()
-        name = session.id if session else (parent and _baggage_name(parent)) or name
-        stack = observers.calling_stack() if observers.subscribed else ()
-        span = self._tracer.start_span(
-            (f"chat {model}" if model else "chat") if primary else n.TURN_SPAN,
-            parent,
-            SpanKind.CLIENT if primary else SpanKind.INTERNAL,
-            attributes.at_start(server.provider, model, primary),
-        )
-        inside = trace.set_span_in_context(span, parent)
+        number, session = self._next_event(), named_sessions.current()
+        loop = asyncio._get_running_loop()
+        span = self.emitter.start(server.provider, model, parent, alone)
         now, started = time.time(), self.clock()
         # The clock stops while the machine sleeps, and a provider's cache goes on ageing.
         if now - started > self._epoch + 1 and self._in_real_time:
             self._epoch = now - started
         return LiveCall(
-            api, server, model, primary, name, session, stack, span, inside, started, self._epoch
+            api=api,
+            server=server,
+            route=Route(model),
+            session_name=session.id if session else (parent and _baggage_name(parent)) or name,
+            session=session,
+            stack=observers.calling_stack() if observers.subscribed else (),
+            span=span,
+            number=number,
+            caller=(threading.get_ident(), id(loop and asyncio.current_task(loop))),
+            started=started,
+            epoch=self._epoch,
         )
 
-    def finish(self, call: LiveCall) -> None:
+    def finish(self, call: LiveCall, unfinished: Iterable[Exchange] = ()) -> None:
         """End a call or, for a background response, keep it open until its result is fetched."""
         reply = call.reply
         if reply.background and reply.id:
@@ -153,95 +93,58 @@ class Recorder:
                 for given_up in self.background.hold(reply.id, call, len(call.body or b"")):
                     self._end(given_up)
                 return
-            self.background.first_sight(reply.id)
-        self._end(call)
+            self.background.count(reply.id)
+        self._end(call, unfinished)
 
     def end_waiting_calls(self) -> None:
         for call in self.background.give_up():
             self._end(call)
 
-    def _end(self, call: LiveCall) -> None:
+    def end_task(self, session: named_sessions.Session, result: TaskResult) -> None:
+        try:
+            self._next_event()
+            task = Task(session.id[:MAX_NAME], result, self._epoch + self.clock())
+            observers.notify(task)
+            self.emitter.end_task(task, session)
+        except Exception as error:
+            self.errors.internal("telemetry", error)
+
+    def _end(self, call: LiveCall, unfinished: Iterable[Exchange] = ()) -> None:
         """The span ends even if a stage fails."""
         ended, ended_ns = self.clock(), time.time_ns()
         try:
             exchange = call.exchange(ended)
-            prompt = (
-                self.errors.guarded("analysis", self._engine.read, exchange)
-                if observers.subscribed
-                else None
-            )
-            turn = self._engine.turn(exchange, prompt)
-            if turn.unreadable:
-                self.errors.unreadable("request")
-            self.errors.guarded("prices", self.ledger.add_turn, turn, call.session)
-            self._export(call, turn)
+            prompt = None
             if observers.subscribed:
-                self._notify(observers.Observation(turn, exchange, prompt, call.stack))
+                prompt = self.errors.guarded("analysis", self.engine.read, exchange)
+            turn = self.engine.turn(exchange, prompt, unfinished)
+            self.emitter.describe(call.span, turn, call.session)
+            if observers.subscribed:
+                observers.notify(
+                    observers.Observation(
+                        turn=turn,
+                        exchange=exchange,
+                        prompt=prompt,
+                        stack=call.stack,
+                        settings=self.settings,
+                        unfinished=unfinished,
+                    )
+                )
         except Exception as error:
             self.errors.internal("telemetry", error)
         finally:
             call.body = None
             call.span.end(ended_ns)
 
-    def end_task(self, session: named_sessions.Session, result: TaskResult) -> None:
-        try:
-            described = {n.CONVERSATION_ID: session.id[:_MAX_NAME], n.TASK_RESULT: result}
-            self._tracer.start_span(n.TASK_SPAN, attributes=described).end()
-            self.ledger.add_task(session, result)
-            self._notify(Task(session.id[:_MAX_NAME], result, self._epoch + self.clock()))
-        except Exception as error:
-            self.errors.internal("telemetry", error)
-
-    def providers(self) -> tuple[Any, Any]:
-        tracer_provider, meter_provider = self._providers
-        return (
-            tracer_provider or trace.get_tracer_provider(),
-            meter_provider or metrics.get_meter_provider(),
-        )
-
-    def check_providers(self) -> None:
-        if all(map(is_placeholder, self.providers())) and not observers.subscribed:
-            self.errors.say_once(
-                "providers",
-                "Model calls are being made, but nothing is exported, because no OpenTelemetry "
-                "tracer or meter provider is set up. Install the distro extra "
-                "(otel-prefixcache[distro]) and run under opentelemetry-instrument, or set up a "
-                "TracerProvider and a MeterProvider in your program.",
-            )
-
-    def _export(self, call: LiveCall, turn: Turn) -> None:
-        span = call.span
-        if span.is_recording():
-            described = attributes.at_end(turn, call.primary, self.settings.capture_excerpt)
-            if turn.model and turn.model != call.model:
-                described[n.REQUEST_MODEL] = turn.model
-                if call.primary:
-                    span.update_name(f"chat {turn.model}")
-            span.set_attributes(described)
-            if turn.error:
-                span.set_status(StatusCode.ERROR)
-        self._metrics.add_turn(turn, call.context)
-
-    @staticmethod
-    def _notify(event: observers.Observation | Task) -> None:
-        for observer in tuple(observers.subscribed):
-            observer(event)
+    def _next_event(self) -> int:
+        self.events += 1
+        number = self.events
+        if number == 1:
+            self.errors.guarded("hooks", self.emitter.warn_if_nothing_is_exported)
+            self.errors.guarded("hooks", self.on_first_use)
+        return number
 
 
-def _baggage_name(parent: context.Context) -> str | None:
+def _baggage_name(parent: Context) -> str | None:
     entries = baggage.get_all(parent)
     return next((str(entries[key]) for key in _BAGGAGE_KEYS if key in entries), None)
-
-
-def _log_unhealthy(verdict: Verdict) -> None:
-    if miss := verdict.miss:
-        _log.warning(
-            "Session %r is %s at turn %d: %s%s%s. %s",
-            verdict.session_id,
-            verdict.pattern,
-            verdict.turn,
-            miss.cause,
-            f" ({miss.change})" if miss.change else "",
-            f" at {miss.path}" if miss.path else "",
-            CAUSES[miss.cause].advice,
-        )

@@ -1,14 +1,19 @@
 """Results that a later request fetches: background responses and batches."""
 
 import re
-from typing import Any, Final
+import time
+from typing import Final
 
+from msgspec.structs import replace
 from opentelemetry import context
 
 from otel_prefixcache.capture.lifetime import Listener
+from otel_prefixcache.capture.live_call import LiveCall
 from otel_prefixcache.capture.recorder import Recorder
 from otel_prefixcache.model.exchange import Api, Server
-from otel_prefixcache.model.reply import Reply
+from otel_prefixcache.model.reply import Reply, Usage
+from otel_prefixcache.model.turn import Cost, Turn
+from otel_prefixcache.telemetry import observers
 from otel_prefixcache.wire import Unreadable
 from otel_prefixcache.wire.batches import read_result
 from otel_prefixcache.wire.streams import MAX_EVENT_BYTES
@@ -16,15 +21,7 @@ from otel_prefixcache.wire.streams import MAX_EVENT_BYTES
 BACKGROUND_URL: Final = re.compile(r"/responses/(?!input_tokens|compact)[^/?]+(?:/cancel)?(?:\?|$)")
 BATCH_URL: Final = re.compile(r"/messages/batches/[^/]+/results|/files/[^/]+/content")
 _FIRST_LINE_PROBE: Final = 4096
-
-
-def _record(
-    recorder: Recorder, api: Api, server: Server, reply: Reply, *, batch: bool, alone: bool = True
-) -> None:
-    """A call whose request this process did not see."""
-    call = recorder.start(api, server, reply.model, alone, context.get_current())
-    call.reply, call.batch, call.timed = reply, batch, False
-    recorder.finish(call)
+_MOST_SUMS: Final = 64
 
 
 class Retrieval(Listener):
@@ -42,8 +39,54 @@ class Retrieval(Listener):
         if call := self.recorder.background.claim(reply.id):
             call.reply = reply
             self.recorder.finish(call)
-        elif reply.background and reply.usage and self.recorder.background.first_sight(reply.id):
-            _record(self.recorder, "responses", self._server, reply, batch=False, alone=self._alone)
+        elif reply.background and reply.usage and not self.recorder.background.count(reply.id):
+            call = self.recorder.start(
+                "responses", self._server, reply.model, context.get_current(), alone=self._alone
+            )
+            call.reply, call.timed = reply, False  # another process sent the request
+            self.recorder.finish(call)
+
+
+class _Sum:
+    """One model's results in a batch file. Each is priced alone, since size changes the rate."""
+
+    def __init__(self, call: LiveCall) -> None:
+        self.call = call
+        self._calls = 0
+        self._usage = Usage(0)
+        self._usd = self._uncached_usd = 0.0
+        self._billed = self._priced = False
+
+    def add(self, usage: Usage | None, cost: Cost | None) -> None:
+        self._calls += 1
+        if usage:
+            self._billed, total = True, self._usage
+            self._usage = Usage(
+                input=total.input + usage.input,
+                cache_read=_plus(total.cache_read, usage.cache_read),
+                cache_creation=_plus(total.cache_creation, usage.cache_creation),
+                output=_plus(total.output, usage.output),
+                cache_creation_long=total.cache_creation_long + usage.cache_creation_long,
+            )
+        if cost:
+            self._priced = True
+            self._usd += cost.usd
+            self._uncached_usd += cost.uncached_usd
+
+    def end(self, recorder: Recorder) -> None:
+        call = self.call
+        try:
+            call.reply = Reply(model=call.route.model, usage=self._usage if self._billed else None)
+            cost = Cost(usd=self._usd, wasted_usd=0, uncached_usd=self._uncached_usd)
+            turn = recorder.engine.turn(call.exchange(ended=None))
+            turn = replace(turn, calls=self._calls, cost=cost if self._priced else None)
+            recorder.emitter.describe(call.span, turn, call.session)
+        finally:
+            call.span.end(time.time_ns())
+
+
+def _plus(total: int | None, more: int | None) -> int | None:
+    return total if more is None else (total or 0) + more
 
 
 class BatchResults(Listener):
@@ -53,7 +96,11 @@ class BatchResults(Listener):
         super().__init__(recorder)
         self._server = server
         self._key = f"{server.address}{url}"
+        self._parent = context.get_current()
+        self._started = time.time()
         self._line = 0
+        # By model, and by whether the price is known, so that a sum's cost covers all of it.
+        self._sums: dict[tuple[str | None, bool], _Sum] = {}
         self._held: bytearray | None = bytearray()  # None once this is known not to be results
 
     def feed(self, chunk: bytes) -> bytes:
@@ -71,26 +118,63 @@ class BatchResults(Listener):
                 return
         held += chunk
         if b"\n" in chunk:
-            *lines, self._held = held.split(b"\n")
+            *lines, rest = bytes(held).split(b"\n")
+            self._held = bytearray(rest)
             self._read(lines)
         elif len(held) > MAX_EVENT_BYTES:
             self._held = None
             self.recorder.errors.unreadable("reply")
 
     def finish(self, error: BaseException | None) -> None:
-        if self._held:
-            self._read([self._held], whole=False)
+        try:
+            if self._held:
+                self._read([bytes(self._held)], whole=False)
+        finally:
+            self._end_sums()
 
-    def _read(self, lines: list[Any], *, whole: bool = True) -> None:
-        for line in filter(bytearray.strip, lines):
+    def _read(self, lines: list[bytes], *, whole: bool = True) -> None:
+        results, first = [], self._line
+        for line in filter(bytes.strip, lines):
             try:
-                result = read_result(bytes(line))
+                results.append(read_result(line))
             except Unreadable:
                 if not (self._line and whole):
                     self._held = None
                     return
-                result = None
+                results.append(None)
                 self.recorder.errors.unreadable("reply")
             self._line += 1
-            if self.recorder.background.first_sight(self._key, self._line) and result:
-                _record(self.recorder, result[0], self._server, result[1], batch=True)
+        counted = self.recorder.background.count(self._key, self._line)
+        for result in filter(None, results[max(0, counted - first) :]):
+            self._add(*result)
+
+    def _add(self, api: Api, reply: Reply) -> None:
+        recorder, model = self.recorder, reply.model
+        cost = recorder.prices.price(
+            Turn(server=self._server, model=model, started=self._started, batch=True, reply=reply)
+        )
+        total = self._sums.get((model, cost is None))
+        if total is None:
+            if len(self._sums) >= _MOST_SUMS:
+                self._end_sums()
+            call = recorder.start(api, self._server, model, self._parent, alone=True)
+            call.batch, call.timed = True, False
+            total = self._sums[model, cost is None] = _Sum(call)
+        total.add(reply.usage, cost)
+        if observers.subscribed:
+            exchange = replace(total.call.exchange(ended=None), api=api, reply=reply)
+            turn = recorder.engine.turn(exchange)
+            observers.notify(
+                observers.Observation(
+                    turn=turn,
+                    exchange=exchange,
+                    prompt=None,
+                    stack=total.call.stack,
+                    settings=recorder.settings,
+                )
+            )
+
+    def _end_sums(self) -> None:
+        sums, self._sums = self._sums, {}
+        for total in sums.values():
+            total.end(self.recorder)

@@ -3,7 +3,7 @@
 Nothing here refers back to the response, so a dropped stream is freed as promptly as without us.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Container, Iterator
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any, Final
@@ -18,13 +18,13 @@ def headers_of(message: Any) -> dict[bytes, bytes]:
     return dict(map(_NAME_AND_VALUE, message.headers._list))
 
 
-def joined_header(message: Any, name: bytes) -> str | None:
-    """For a header that may be given more than once."""
-    found = None
-    for _, lowered, value in message.headers._list:
-        if lowered == name:
-            found = found + b"," + value if found else value
-    return found.decode("latin-1") if found else None
+def request_headers(request: Any, wanted: Container[bytes]) -> dict[bytes, bytes]:
+    """By lower-case name. The values of one that is given more than once are joined."""
+    found: dict[bytes, bytes] = {}
+    for _, name, value in request.headers._list:
+        if name in wanted:
+            found[name] = found[name] + b"," + value if name in found else value
+    return found
 
 
 def tap(response: Any, headers: dict[bytes, bytes], listener: Listener) -> bool:
@@ -40,6 +40,7 @@ def tap(response: Any, headers: dict[bytes, bytes], listener: Listener) -> bool:
         response._decoder = _Decoder(response._get_content_decoder(), listener)
     stream = response.stream
     stream._prefixcache_listener = _EndOnly(listener) if compressed else listener
+    listener.end_with(stream)
     stream.__class__ = _tapped(stream.__class__)
     return True
 
@@ -92,11 +93,6 @@ def _tapped(kind: Any) -> type:
                 await kind.aclose(self)
             finally:
                 self._prefixcache_listener.end()
-
-        def __del__(self) -> None:
-            self._prefixcache_listener.end()
-            if hasattr(kind, "__del__"):
-                kind.__del__(self)
 
     return Tapped
 

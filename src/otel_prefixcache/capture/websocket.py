@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 from opentelemetry import context
 
+from otel_prefixcache.capture.credentials import secret_of
 from otel_prefixcache.capture.lifetime import OpenCall
 from otel_prefixcache.capture.patches import Method, Patches, around
 from otel_prefixcache.capture.recorder import Recorder
@@ -45,6 +46,8 @@ class _Socket:
         self._recorder = recorder
         self._patches = patches
         self._server, self._endpoint = OPENAI.server_of(client)
+        key = str(getattr(client, "api_key", "")).encode(errors="replace")
+        self._secret = secret_of({b"authorization": key})
         self._lanes: dict[str | None, deque[OpenCall]] = {}
 
     def sending(self, message: Any) -> OpenCall | None:
@@ -85,10 +88,14 @@ class _Socket:
     def _open(self, event: _Event) -> OpenCall:
         parent = context.get_current()
         alone = OPENAI.is_alone(None, parent)  # a framework may record these, but no client does
-        call = self._recorder.start("responses", self._server, text_of(event.model), alone, parent)
-        call.streamed, call.route = True, Route(endpoint=self._endpoint)
+        call = self._recorder.start(
+            "responses", self._server, text_of(event.model), parent, alone=alone
+        )
+        call.streamed, call.secret = True, self._secret
+        call.route = Route(model=call.route.model, endpoint=self._endpoint)
         open_call = OpenCall(self._recorder, call)
         open_call.reader = StreamReader(DIALECTS["responses"], self._recorder.clock)
+        open_call.end_with(self)
         self._lanes.setdefault(event.stream_id, deque()).append(open_call)
         return open_call
 
@@ -116,9 +123,6 @@ class _Socket:
         socket.send = around(socket.send, partial(guarded, self.sending), after_send)
         socket.recv = around(socket.recv, None, after_recv)
         socket.close = around(socket.close, None, lambda *_: guarded(self.closed))
-
-    def __del__(self) -> None:
-        self.closed()
 
 
 def _read(message: Any) -> tuple[bytes, _Event]:

@@ -84,6 +84,8 @@ def _add_usage(found: Attributes, usage: Usage, primary: bool) -> None:
                 found[standard] = tokens
     if usage.cache_creation_long:
         found[n.TOKENS_CACHE_CREATION_LONG] = usage.cache_creation_long
+    if usage.tier:
+        found[n.SERVICE_TIER] = usage.tier
     if (ratio := usage.hit_ratio) is not None:
         found[n.HIT_RATIO] = ratio
 

@@ -2,10 +2,10 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache, partial
-from typing import Any, Final
-from weakref import finalize
+from typing import Any, Final, NamedTuple
+from weakref import ref
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import (
@@ -17,10 +17,11 @@ from opentelemetry.metrics import (
 )
 
 from otel_prefixcache import __version__
-from otel_prefixcache.model.turn import Cost, TaskResult, Turn
+from otel_prefixcache.model.turn import TaskResult, Turn
 from otel_prefixcache.telemetry import names as n
 
 MAX_MODELS: Final = 50
+MAX_FAILING_MODELS: Final = 20  # those that no provider has answered for, such as typing errors
 MAX_ERROR_TYPES: Final = 20
 OTHER: Final = "other"
 
@@ -57,7 +58,6 @@ class Metrics:
     """The totals behind one meter provider. Get it from `metrics_for`."""
 
     def __init__(self, provider: MeterProvider) -> None:
-        self.before_collection: Callable[[], None] = lambda: None
         self._instruments: dict[n.Metric, Any] = {}
         self.reset()
         meter = provider.get_meter(n.SCOPE, __version__)
@@ -81,7 +81,9 @@ class Metrics:
         """Start from zero, as a forked child must."""
         self._lock = threading.Lock()
         self._models = _BoundedLabel(MAX_MODELS)
-        self._error_types = _BoundedLabel(MAX_ERROR_TYPES)
+        self._failing_models = _BoundedLabel(MAX_FAILING_MODELS)
+        self._exception_types = _BoundedLabel(MAX_ERROR_TYPES)
+        self._reply_error_types = _BoundedLabel(MAX_ERROR_TYPES)  # any text that a server sends
         # Every call adds to one row: its count, then tokens by type. None is never reported.
         self._calls: dict[_Labels, list[Any]] = defaultdict(lambda: [0, None, None, None, None])
         self._totals: dict[str, dict[_Labels, float]] = defaultdict(lambda: defaultdict(int))
@@ -90,13 +92,16 @@ class Metrics:
 
     def add_turn(self, turn: Turn, context: Context) -> None:
         """`context` holds the call's span, for exemplars."""
-        verdict, usage = turn.verdict, turn.reply.usage
+        verdict, usage, cost, totals = turn.verdict, turn.reply.usage, turn.cost, self._totals
         outcome = pattern = basis = bucket = None
         if verdict:
             outcome, pattern, basis = verdict.outcome, verdict.pattern, verdict.basis
             bucket = n.TURN_BUCKETS[min(verdict.turn.bit_length(), _LAST_BUCKET) - 1]
         with self._lock:
-            model, error = self._models[turn.model], self._error_types[turn.error]
+            known = usage or turn.model in self._models or (turn.reply.id and not turn.error)
+            model = (self._models if known else self._failing_models)[turn.model]
+            from_reply = turn.error == turn.reply.error
+            error = (self._reply_error_types if from_reply else self._exception_types)[turn.error]
             row = self._calls[model, outcome, pattern, basis, bucket, turn.batch, error]
             row[0] += turn.calls
             if usage:
@@ -104,27 +109,23 @@ class Metrics:
                 for column, tokens in enumerate(counts, 1):
                     if tokens is not None:
                         row[column] = (row[column] or 0) + tokens
+            if cost:
+                totals[n.SPEND.name][model, turn.batch] += cost.usd
+                totals[n.UNCACHED_SPEND.name][model, turn.batch] += cost.uncached_usd
             if verdict and verdict.reach and not turn.batch:
-                self._totals[n.CONTINUING_TURNS.name][model, basis, verdict.reach, bucket] += 1
+                totals[n.CONTINUING_TURNS.name][model, basis, verdict.reach, bucket] += 1
             if verdict and verdict.missed and verdict.miss:
                 labels = model, verdict.miss.cause, verdict.miss.layer
-                self._totals[n.MISSES.name][labels] += 1
-                self._totals[n.MISSED_TOKENS.name][labels] += verdict.missed
+                totals[n.MISSES.name][labels] += 1
+                totals[n.MISSED_TOKENS.name][labels] += verdict.missed
+                if cost and cost.wasted_usd:
+                    totals[n.WASTE.name][labels] += cost.wasted_usd
         if turn.ttft is not None:
             labelled = _attributes(n.TTFT_SECONDS.labels, (model, outcome, bucket))
             self._ttft.record(turn.ttft, labelled, context)
         if turn.duration is not None:
             labelled = _attributes(n.DURATION_SECONDS.labels, (model,))
             self._duration.record(turn.duration, labelled, context)
-
-    def add_cost(self, turn: Turn, cost: Cost) -> None:
-        totals, miss = self._totals, turn.verdict.miss if turn.verdict else None
-        with self._lock:
-            labels = model, _ = self._models[turn.model], turn.batch
-            totals[n.SPEND.name][labels] += cost.usd
-            totals[n.UNCACHED_SPEND.name][labels] += cost.uncached_usd
-            if miss and cost.wasted_usd:
-                totals[n.WASTE.name][model, miss.cause, miss.layer] += cost.wasted_usd
 
     def add_task(
         self, model: str | None, result: TaskResult, usd: float | None, tasks: int
@@ -140,7 +141,6 @@ class Metrics:
             self._totals[n.ERRORS.name][(stage,)] += 1
 
     def _observe(self, metric: n.Metric, _options: CallbackOptions) -> Iterable[Observation]:
-        self.before_collection()
         with self._lock:
             totals = defaultdict(int, self._totals[metric.name])
             calls = dict(self._calls) if metric in (n.TURNS, n.TOKENS) else {}
@@ -157,8 +157,14 @@ class Metrics:
         ]
 
 
-# By id, since Logfire's provider cannot be hashed. The flag marks the API's stand-in.
-_by_provider: Final[dict[int, tuple[Metrics, bool]]] = {}
+class _Registration(NamedTuple):
+    metrics: Metrics
+    is_placeholder: bool
+    watch: ref[MeterProvider]  # takes this out when the provider is collected
+
+
+# By id, since Logfire's provider cannot be hashed.
+_by_provider: Final[dict[int, _Registration]] = {}
 
 
 def is_placeholder(provider: object) -> bool:
@@ -174,14 +180,14 @@ def metrics_for(provider: MeterProvider | None) -> Metrics:
     key = id(provider)
     if key not in _by_provider:
         # Over a copy, since listing the items can start a collection that removes one.
-        stand_ins = [k for k, (_, stand_in) in _by_provider.copy().items() if stand_in]
+        stand_ins = [k for k, each in _by_provider.copy().items() if each.is_placeholder]
         inherited = provider is default and stand_ins
-        found = _by_provider.pop(stand_ins[0])[0] if inherited else Metrics(provider)
-        _by_provider[key] = found, is_placeholder(provider)
-        finalize(provider, _by_provider.pop, key, None).atexit = False
-    return _by_provider[key][0]
+        found = _by_provider.pop(stand_ins[0]).metrics if inherited else Metrics(provider)
+        watch = ref(provider, partial(_by_provider.pop, key))
+        _by_provider[key] = _Registration(found, is_placeholder(provider), watch)
+    return _by_provider[key].metrics
 
 
 def reset_all() -> None:
-    for metrics, _ in list(_by_provider.values()):
-        metrics.reset()
+    for each in list(_by_provider.values()):
+        each.metrics.reset()

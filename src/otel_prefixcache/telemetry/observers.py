@@ -1,7 +1,7 @@
 """Finished calls, for tools in the same process: `run`, `demo` and the test guard."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from traceback import walk_stack
 from typing import Final
@@ -11,26 +11,38 @@ from msgspec import Struct
 from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.model.prompt import Prompt
 from otel_prefixcache.model.turn import Task, Turn
+from otel_prefixcache.settings import Settings
 
 Stack = tuple[tuple[str, int], ...]
 _MOST_FRAMES: Final = 100
 
 
-class Observation(Struct, frozen=True):
+class Observation(Struct, frozen=True, kw_only=True):
     turn: Turn  # its miss holds the excerpt, whatever CAPTURE_EXCERPT says
     exchange: Exchange
     prompt: Prompt | None
     stack: Stack  # the file and line of each frame that made the call, innermost first
+    settings: Settings  # those that the program was instrumented with
+    unfinished: Iterable[Exchange] = ()  # for `Engine.turn`
 
 
 Observer = Callable[[Observation | Task], None]
 subscribed: Final[list[Observer]] = []
+# Set while the instrumentor is waiting to be needed, under OTEL_SDK_DISABLED.
+on_subscribe: Callable[[], None] | None = None
 
 
 def subscribe(observer: Observer) -> Callable[[], None]:
     """Returns the function that ends the subscription."""
     subscribed.append(observer)
+    if on_subscribe:
+        on_subscribe()
     return lambda: subscribed.remove(observer)
+
+
+def notify(event: Observation | Task) -> None:
+    for observer in tuple(subscribed):
+        observer(event)
 
 
 def calling_stack() -> Stack:

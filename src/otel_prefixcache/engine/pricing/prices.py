@@ -106,7 +106,7 @@ class PriceBook:
     def price(self, turn: Turn) -> Cost | None:
         """None for a turn with no usage, or with any model or service tier of unknown price."""
         usage = turn.reply.usage
-        rates = usage and self.rates_of(turn)
+        rates = self.rates_of(turn) if usage else None
         if usage is None or rates is None:
             return None
         advice_usd = 0.0
@@ -134,7 +134,7 @@ class PriceBook:
 
     def cost(self, model: str, usage: Usage, missed: int | None, batch: bool) -> Cost | None:
         rates = self.rates(model, usage.input, batch, usage.tier)
-        return rates and _cost(rates, usage, missed or 0)
+        return _cost(rates, usage, missed or 0) if rates else None
 
     def _rates(self, model: str, usage: Usage, turn: Turn) -> Rates | None:
         started = turn.started
