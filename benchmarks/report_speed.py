@@ -17,7 +17,6 @@ import time
 from pathlib import Path
 
 from otel_prefixcache.logs import otlp
-from otel_prefixcache.logs.recording import Call
 from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.model.exchange import Server
 from otel_prefixcache.model.reply import Reply, Usage
@@ -79,7 +78,7 @@ def write_spans(path, total):
                 hashes=dict.fromkeys(("tools", "system", "history"), f"{index:016x}"),
                 verdict=verdict,
             )
-            file.write(otlp.turn_line(turn, Call.of(turn), excerpts=False))
+            file.write(otlp.turn_line(turn, excerpts=False))
 
 
 def write_request(path, last_word):

@@ -32,11 +32,14 @@ def diff(tmp_path, capsys):
 def test_each_api(diff, path):
     build = BUILDERS[path]
     first = build("It is 09:15.", [ASK])
-    assert diff(first, build("It is 09:15.", NEXT), as_json=True) == (0, '{"stable":true}\n', "")
+    assert diff(first, build("It is 09:15.", NEXT), as_json=True) == (
+        0,
+        '{"stable":true,"breaks":[]}\n',
+        "",
+    )
     code, out, _ = diff(first, build("It is 09:16.", NEXT), as_json=True)
     assert code == 1
-    assert json.loads(out) == {
-        "stable": False,
+    only = {
         "cause": "system_changed",
         "layer": "system",
         "change": "timestamp",
@@ -45,6 +48,7 @@ def test_each_api(diff, path):
         "excerpt": {"before": "It is 09:15.", "after": "It is 09:16.", "at": 10},
         "advice": CAUSES["system_changed"].advice,
     }
+    assert json.loads(out) == {"stable": False, **only, "breaks": [only]}
 
 
 def test_the_terminal_shows_the_spot(diff):

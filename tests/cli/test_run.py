@@ -97,6 +97,35 @@ def test_no_turn_is_lost_in_a_crash(cli, served, ending, code):
     assert "1 session, 3 turns" in done.stderr
 
 
+def test_a_process_for_each_turn_gets_its_cause_and_line(cli, served, tmp_path):
+    (tmp_path / "turn.py").write_text(
+        "import agent, openai, sys\n"
+        "turn = int(sys.argv[1])\n"
+        "system = f'Time on this turn: 09:0{turn} {agent.RULES}'\n"
+        "said = [('system', system), ('user', 'Hi'), ('assistant', 'Yes?'), ('user', 'Go on')]\n"
+        "messages = [{'role': role, 'content': text} for role, text in said[: 2 * turn]]\n"
+        "openai.OpenAI().chat.completions.create(model='gpt-4o', messages=messages)\n"
+    )
+    script = f"{PYTHON} turn.py 1 && {PYTHON} turn.py 2"
+    done = cli("run", "--fail-on-miss", "--", "sh", "-c", script, env=served)
+    assert done.returncode == 1
+    assert "system_changed" in done.stderr
+    assert "turn.py:3 makes the changing text" in done.stderr
+
+
+def test_fail_on_miss_does_not_pass_one_call_with_nothing_to_compare(cli, served):
+    done = cli("run", "--fail-on-miss", *python("import agent; agent.talk(1)"), env=served)
+    assert done.returncode == 2
+    assert "Unknown: no call could be judged" in done.stderr
+
+
+def test_programs_get_a_fresh_hash_key_unless_the_user_set_one(cli):
+    name = "OTEL_PREFIXCACHE_HASH_KEY"
+    keys = [cli("run", "printenv", name, env=env).stdout.strip() for env in ({}, {}, {name: "own"})]
+    assert len(set(keys)) == 3
+    assert (len(keys[0]), keys[2]) == (64, "own")
+
+
 def test_child_processes_are_covered(cli, served):
     code = """
 import multiprocessing, subprocess, sys, agent

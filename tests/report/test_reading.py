@@ -1,6 +1,8 @@
 import gzip
 import json
+import lzma
 import re
+import sys
 
 import pytest
 
@@ -15,6 +17,10 @@ THEIRS = export({"name": "chat", "attributes": []}, scope="com.anthropic.sdk.pyt
 SAVED_AS = {
     "bom": lambda values: jsonl(values).encode("utf-8-sig"),
     "utf-16": lambda values: jsonl(values).encode("utf-16"),
+    "gzip": lambda values: gzip.compress(jsonl(values).encode()),
+    "gzip, appended to": lambda values: b"".join(
+        gzip.compress(jsonl([v]).encode()) for v in values
+    ),
     "crlf": lambda values: jsonl(values).replace("\n", "\r\n"),
     "cr": lambda values: jsonl(values).replace("\n", "\r"),
     "blank lines": lambda values: "\n \n" + jsonl(values).replace("\n", "\n\n"),
@@ -120,7 +126,40 @@ def test_a_last_line_cut_anywhere_is_skipped_with_a_warning(report, values):
     whole, last = jsonl(values[1:]).encode(), jsonl(values[:1]).encode()
     for length in range(1, len(last) - 1, 1 if values is LOG else 23):
         assert report.json(whole + last[:length])["totals"]["turns"] == len(values) - 1
-        assert f"line {len(values)}: skipped, because this last line is cut short" in report.err
+        assert f"line {len(values)}: skipped, because it is cut short" in report.err
+
+
+@pytest.mark.parametrize("values", [LOG, SPANS], ids=["log", "otlp"])
+@pytest.mark.parametrize("newline", [b"\n", b"", b"\0\0"], ids=["ended", "appended to", "padded"])
+def test_a_line_torn_in_mid_file_costs_only_itself(report, values, newline):
+    torn, first, rest = (jsonl(some).encode() for some in (values[:1], values[1:2], values[2:]))
+    for length in range(1, len(torn) - 1, 3 if values is LOG else 47):
+        result = report.json(first + torn[:length] + newline + rest)
+        assert result["totals"]["turns"] == len(values) - 1
+        assert result["verdict"]["not_judged"]["torn_line"] == 1
+        assert "line 2: skipped, because it is cut short" in report.err
+
+
+def test_many_torn_lines_give_one_warning(report):
+    lines = jsonl(LOG).splitlines()
+    lines[0], lines[5], lines[9] = lines[0][:20], lines[5][:40], lines[9][40:]
+    assert report.json("\n".join(lines))["totals"]["turns"] == len(LOG) - 3
+    assert report.err.endswith("line 1: skipped, because it is cut short, as are 2 more.\n")
+
+
+def test_a_gzip_file_that_was_never_closed_gives_what_it_holds(report):
+    assert report.json(gzip.compress(jsonl(LOG).encode())[:-8])["totals"]["turns"] == len(LOG)
+    assert "the gzip data is cut short" in report.err
+
+
+@pytest.mark.parametrize("odd", [float("nan"), float("inf")])
+@pytest.mark.parametrize("spell", [jsonl, json.dumps])
+def test_nan_is_not_measured(report, odd, spell):
+    def with_ttft(ttft):
+        timed = export(span("NaN", 1, 9, 0, ttft=ttft))
+        return spell([LOG[0] | {"ttft_s": ttft}, *LOG[1:], timed])
+
+    assert report.json(with_ttft(odd)) == report.json(with_ttft(None))
 
 
 GOOD = jsonl(LOG[:1])
@@ -128,9 +167,8 @@ BAD = {
     "empty": ("", ": the file is empty"),
     "blank": ("\ufeff\r\n\r\n", ": the file is empty"),
     "csv": ("session,turn\na,1\n", "line 1: not valid JSON"),
-    "cut in the middle": (GOOD + GOOD[:30] + "\n" + GOOD, "line 2: not valid JSON"),
+    "mostly not JSON": (GOOD + '{"session": None}\n' * 2, "line 2: not valid JSON"),
     "bad last line": (GOOD + "{'session': 'a'}\n", "line 2: not valid JSON"),
-    "nan": ([LOG[0] | {"ttft_s": float("nan")}], "invalid character at `NaN"),
     "wrong type": ([LOG[0], LOG[1] | {"cached": "many"}], "line 2: Expected `int | null`"),
     "negative": ([LOG[0] | {"input_total": -1}], "line 1: Expected `int` >= 0 - at `input_total`"),
     "missing key": ([{"session": "a", "turn": 1, "cached": 0}], "required field `input_total`"),
@@ -140,7 +178,8 @@ BAD = {
     "no calls": ([THEIRS], "holds no model calls"),
     "bad attribute": ([export(span("s", "x", 1, 0, at=1))], "prefixcache.turn"),
     "windows-1252": (jsonl(LOG[12:13] + LOG[:2]).encode("cp1252"), "line 2: not UTF-8"),
-    "compressed": (gzip.compress(GOOD.encode()), "not UTF-8"),
+    "compressed": (lzma.compress(GOOD.encode()), "not UTF-8"),
+    "damaged gzip": (gzip.compress(GOOD.encode())[:20], "gzip data is damaged"),
     "deep": ('{"a":' + "[" * 100_000 + "]" * 100_000 + "}", "line 1: JSON nested too deeply"),
     "bad item": (json.dumps([LOG[0], {"cached": 1}], indent=0), "line 10: Object missing"),
     "open array": (json.dumps(LOG)[:-1], "the array is never closed"),
@@ -155,6 +194,20 @@ def test_bad_input_names_the_file_the_line_and_the_cause(report, case):
     assert report.err.startswith(f"Error: {report.folder / 'turns0.jsonl'}")
     assert message in report.err
     assert report.out == ""
+
+
+@pytest.mark.parametrize("content", ["a,b\n1,2\n", "[INFO] up\n", b"PK\x03\x04\xff\xfe", '{"a":1}'])
+def test_an_unknown_format_is_told_the_known_ones(report, content):
+    assert report(content).code == 2
+    assert "Expected OTLP JSON, Anthropic or OpenAI batch results, or a log" in report.err
+
+
+@pytest.mark.parametrize("library", ["plotly", "jinja2"])
+def test_html_without_its_extra_says_what_to_install_before_reading(report, monkeypatch, library):
+    monkeypatch.setitem(sys.modules, library, None)
+    assert report("not even read", html=report.folder / "page.html").code == 2
+    assert "pip install 'otel-prefixcache[html]'" in report.err
+    assert report(LOG).code == 0
 
 
 def test_a_missing_file_or_a_folder_is_named(tmp_path, capsys):

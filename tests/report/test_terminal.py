@@ -22,8 +22,8 @@ def changed(session="s", before="It is 09:15 now.", after="It is 09:16 now.", **
 
 
 def test_each_session_has_its_pattern_and_two_sparklines(report):
-    lines = report(log("sawtooth"), log("healthy")).out.splitlines()
-    assert lines[3].split() == [
+    lines = report(log("sawtooth"), log("healthy")).out.partition("\nSession")[2].splitlines()
+    assert lines[1].split() == [
         "sawtooth",
         "sawtooth",
         "12",
@@ -33,7 +33,7 @@ def test_each_session_has_its_pattern_and_two_sparklines(report):
         "0.30",
         "s",
     ]
-    assert lines[4].split()[:2] == ["healthy", "healthy"]
+    assert lines[2].split()[:2] == ["healthy", "healthy"]
 
 
 def test_a_finding_has_its_path_excerpts_and_fix(report):

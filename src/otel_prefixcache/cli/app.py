@@ -10,7 +10,7 @@ import typer
 app = typer.Typer(
     help="Find, explain and price prompt-cache misses.",
     epilog="Exit codes: 0 fine, 1 a miss that you asked to fail on or a diff that breaks the "
-    "prefix, 2 bad usage or input.",
+    "prefix, 2 bad usage or input, or a check that could judge nothing.",
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -22,7 +22,9 @@ Html = Annotated[
     Path | None, typer.Option("--html", metavar="FILE", help="Also write the report as one page.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
-FailOnMiss = Annotated[bool, typer.Option("--fail-on-miss", help="Exit with 1 if there is a miss.")]
+FailOnMiss = Annotated[
+    bool, typer.Option("--fail-on-miss", help="Exit with 1 on a miss, and 2 if it cannot tell.")
+]
 
 
 def _print_version(asked: bool) -> None:

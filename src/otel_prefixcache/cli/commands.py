@@ -2,10 +2,11 @@
 
 import io
 import os
+import secrets
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import wraps
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,13 +16,15 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
-from otel_prefixcache.engine.verdict.causes import CAUSES, first_break
-from otel_prefixcache.logs import readers, requests
+from otel_prefixcache.engine.verdict.causes import CAUSES
+from otel_prefixcache.logs import otlp, readers, requests
 from otel_prefixcache.logs.files import BadInput, naming
+from otel_prefixcache.logs.pending import every_break
+from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.report import progress, terminal, text
 from otel_prefixcache.report.findings import Place
 from otel_prefixcache.report.summary import Report, summarise
-from otel_prefixcache.settings import Settings
+from otel_prefixcache.settings import PREFIX, Settings
 
 FINE, FINDING, BAD_INPUT = 0, 1, 2
 _DOCTYPE = b"<!doctype html>"
@@ -34,53 +37,69 @@ def _command(function: Callable[_Arguments, int]) -> Callable[_Arguments, int]:
         try:
             return function(*args, **kwargs)
         except BadInput as error:
-            _say("Error", str(error))
-            return BAD_INPUT
+            message = str(error)
+        except MemoryError:
+            message = "out of memory. Give it fewer calls at a time, or more memory"
+        # Outside the handler, where the traceback no longer holds what filled the memory.
+        _say("Error", message)
+        return BAD_INPUT
 
     return without_traceback
 
 
 @_command
-def demo(html: Path | None, otlp: bool) -> int:
+def demo(html: Path | None, export: bool) -> int:
     if not (find_spec("anthropic") and find_spec("openai")):
         raise BadInput("the demo needs both SDKs: pip install 'otel-prefixcache[all]'")
     from otel_prefixcache.cli.demo.play import instrumented, play
-    from otel_prefixcache.cli.run import results
+    from otel_prefixcache.cli.run.analysis import Analysis
 
     _check_outputs(html)
     settings, console = Settings.load(), _console(sys.stdout)
-    console.print(
-        "Simulated provider: the SDKs, the instrumentation and the analysis are real.\n"
-        "The model, its cache and its clock are not.\n",
-        style="yellow",
-    )
+    with _printing():
+        console.print(
+            "Simulated provider: the SDKs, the instrumentation and the analysis are real.\n"
+            "The model, its cache and its clock are not.\n",
+            style="yellow",
+        )
     with progress.spinner("Running four agents"):
-        if otlp:
+        if export:
             from otel_prefixcache.cli.demo.export import play_and_export
 
             events = play_and_export()
         else:
             with instrumented() as provider:
                 events = play(provider)
-        summary = summarise(results.record(events), settings)
-    terminal.show(summary, console)
+        analysis = Analysis(settings)
+        for event in events:
+            analysis.take(event)
+        summary = summarise(analysis.finish(), settings)
+    with _printing():
+        terminal.show(summary, console)
     _write_page(html, summary, settings, simulated=True)
-    if otlp:
+    if export:
         _say("Sent", "spans and metrics to the collector")
-    console.print("\nNow try your own agent: otel-prefixcache run -- python agent.py")
+    with _printing():
+        console.print("\nNow try your own agent: otel-prefixcache run -- python agent.py")
     return FINE
 
 
 @_command
 def run(command: list[str], html: Path | None, save: Path | None, fail_on_miss: bool) -> int:
-    from otel_prefixcache.cli.run import program, results
-    from otel_prefixcache.cli.run.listener import EventListener
+    from otel_prefixcache.cli.run import program
+    from otel_prefixcache.cli.run.analysis import Analysis
+    from otel_prefixcache.cli.run.listener import Listener
 
     _check_outputs(html, save, [Path(word) for word in command])
+    settings, variables = Settings.load(), {}
+    if not settings.hash_key:
+        variables[f"{PREFIX}HASH_KEY"] = key = secrets.token_hex(32)
+        settings = msgspec.structs.replace(settings, hash_key=key)
+    analysis = Analysis(settings)
     with naming(Path(tempfile.gettempdir())):  # where its socket goes
-        listener = EventListener()
+        listener = Listener(analysis.take)
     try:
-        code = program.execute(command, listener.address)
+        code = program.execute(command, variables | listener.variables)
     except OSError as error:
         hint = ""
         if command[0].endswith(".py") or " " in command[0]:
@@ -89,13 +108,13 @@ def run(command: list[str], html: Path | None, save: Path | None, fail_on_miss: 
     finally:
         listener.close()
 
-    settings = Settings.load()
     with progress.spinner("Working out the report"):
-        recording = results.record(listener.events)
-        summary = summarise(recording, settings)
-    if listener.unreadable:
-        _say("Warning", f"{text.count(listener.unreadable, 'call')} did not arrive whole")
-    if recording.calls:
+        recording = analysis.finish()
+        recording.lost_calls, recording.unseen = listener.lost_calls, listener.unseen
+        summary = summarise(recording, analysis.settings)
+    for warning in summary.warnings:
+        _say("Warning", warning)
+    if summary.verdict.calls or summary.verdict.unseen:
         console = _console(sys.stderr)
         # The terminal may be gone (rich then exits), and the files and exit code still matter.
         with suppress(OSError, SystemExit):
@@ -109,15 +128,10 @@ def run(command: list[str], html: Path | None, save: Path | None, fail_on_miss: 
         )
     if save:
         with naming(save), save.open("wb") as file:
-            lines = results.saved_lines(listener.events, recording, settings.capture_excerpt)
-            file.writelines(lines)
+            file.writelines(otlp.lines(recording, settings.capture_excerpt))
         _say("Wrote", str(save))
     _write_page(html, summary, settings)
-    if code or not fail_on_miss:
-        return code
-    if not recording.calls:
-        return BAD_INPUT  # a check that saw nothing must not pass
-    return FINDING if summary.has_misses else FINE
+    return _gate(summary) if fail_on_miss and not code else code
 
 
 @_command
@@ -130,29 +144,63 @@ def report(files: list[Path], html: Path | None, as_json: bool, fail_on_miss: bo
         summary = summarise(recording, settings)
     for warning in summary.warnings:
         _say("Warning", warning)
-    if as_json:
-        _print_json(_shareable(summary, settings).json_pieces())
-    else:
-        terminal.show(summary, _console(sys.stdout))
+    with _printing():
+        if as_json:
+            _print_json(_shareable(summary, settings).json_pieces())
+        else:
+            terminal.show(summary, _console(sys.stdout))
     _write_page(html, summary, settings)
-    return FINDING if fail_on_miss and summary.has_misses else FINE
+    return _gate(summary) if fail_on_miss else FINE
 
 
 @_command
 def diff(earlier: Path, later: Path, as_json: bool) -> int:
     prompts = requests.read_prompts((str(path), requests.load(path)) for path in (earlier, later))
-    miss = first_break(*prompts)
-    if as_json:
-        details = msgspec.to_builtins(miss) | {"advice": CAUSES[miss.cause].advice} if miss else {}
-        _print_json([msgspec.json.encode({"stable": not miss} | details)])
-    else:
-        console = _console(sys.stdout)
-        verdict = "breaks the prefix of" if miss else "keeps the prefix of"
-        title = text.printable(f"{later} {verdict} {earlier}{':' if miss else '.'}")
-        console.print(Text(title), soft_wrap=True)
-        if miss:
-            terminal.show_break(console, miss.cause, Place.of(miss))
-    return FINDING if miss else FINE
+    breaks = every_break(*prompts)
+    with _printing():
+        if as_json:
+            listed = [_break_as_json(each) for each in breaks]
+            first = listed[0] if listed else {}
+            _print_json([msgspec.json.encode({"stable": not breaks, **first, "breaks": listed})])
+        else:
+            console = _console(sys.stdout)
+            verdict = "breaks the prefix of" if breaks else "keeps the prefix of"
+            places = f" in {len(breaks)} places" if len(breaks) > 1 else ""
+            title = text.printable(f"{later} {verdict} {earlier}{places}{':' if breaks else '.'}")
+            console.print(Text(title), soft_wrap=True)
+            for index, each in enumerate(breaks):
+                if index:
+                    console.print()
+                terminal.show_break(console, each.cause, Place.of(each))
+    return FINDING if breaks else FINE
+
+
+def _break_as_json(found: Break) -> dict[str, object]:
+    public = ("cause", "layer", "change", "path", "offset", "excerpt")
+    return {key: getattr(found, key) for key in public} | {"advice": CAUSES[found.cause].advice}
+
+
+def _gate(summary: Report) -> int:
+    """The exit code under --fail-on-miss. A check that could not see must not pass."""
+    verdict = summary.verdict
+    if verdict.status in ("healthy", "too_short"):
+        return FINE
+    if verdict.status == "broken":
+        return FINDING
+    why = "calls went unseen" if verdict.status == "incomplete" else "no call could be judged"
+    _say("Error", f"--fail-on-miss cannot pass, because {why}")
+    return BAD_INPUT
+
+
+@contextmanager
+def _printing() -> Iterator[None]:
+    """The reader may leave early, as `head` does. The files and the exit code still matter."""
+    try:
+        yield
+    except (OSError, SystemExit) as error:  # rich exits on a broken pipe
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+            raise BadInput(f"standard output: {error.strerror}") from None
 
 
 def _console(stream: TextIO) -> Console:
@@ -177,6 +225,8 @@ def _check_outputs(
     html: Path | None, save: Path | None = None, inputs: Sequence[Path] = ()
 ) -> None:
     """Fail before the work rather than after it, and leave the files as they were."""
+    if html and not (find_spec("plotly") and find_spec("jinja2")):
+        raise BadInput("--html needs Plotly and Jinja2: pip install 'otel-prefixcache[html]'")
     taken = {os.path.realpath(path) for path in inputs}
     for path in filter(None, (html, save)):
         if (real := os.path.realpath(path)) in taken:

@@ -1,9 +1,11 @@
 """JSON files as users save them, and the messages for those that cannot be read."""
 
+import gzip
 import io
 import json
 import re
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,13 +13,12 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-import msgspec
-
 MAX_CHARACTERS = 256_000_000  # in one line, or in one document that spans lines
 _PADDING = " \t\r\n\0\x1a\ufeff"  # a crash can leave NULs, and `cat` a BOM in mid-file
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff]*")
 _OPENS_DOCUMENT = re.compile(r"\[|\{\s*$|\{.*[\[{]\s*$")
-_NOT_TEXT = "not UTF-8 text. Unpack the file if it is compressed, or save it as UTF-8"
+_NOT_TEXT = "not UTF-8 text. Save it as UTF-8, and unpack it unless it is gzip"
+_GZIP_MAGIC = b"\x1f\x8b"
 _TOO_DEEP = "JSON nested too deeply (the limit is several hundred levels)"
 
 # What decoding a user's JSON can raise. UnicodeError and msgspec's errors are ValueErrors.
@@ -26,6 +27,19 @@ DECODE_ERRORS = (ValueError, RecursionError)
 
 class BadInput(Exception):
     """A mistake in what the user gave us. The message is all that they need to see."""
+
+
+class NotJson(BadInput):
+    """The file is of some other kind."""
+
+
+class Damage:
+    """What had to be skipped in one file."""
+
+    def __init__(self) -> None:
+        self.torn_lines = 0
+        self.first_torn_line = 0
+        self.ends_early = False  # its gzip stream has no end
 
 
 def explain(error: Exception, text: str = "") -> str:
@@ -51,7 +65,9 @@ def naming(path: Path) -> Iterator[None]:
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror or error}") from None
     except UnicodeError:
-        raise BadInput(f"{path}: {_NOT_TEXT}") from None
+        raise NotJson(f"{path}: {_NOT_TEXT}") from None
+    except (EOFError, zlib.error):
+        raise BadInput(f"{path}: the gzip data is damaged or cut short") from None
 
 
 @contextmanager
@@ -61,8 +77,9 @@ def open_text(path: Path, watch: Callable[[BinaryIO], object] | None = None) -> 
     with naming(path), open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped) as raw:
         if watch:
             watch(raw)
-        encoding = json.detect_encoding(raw.peek(4)[:4])
-        yield io.TextIOWrapper(raw, encoding, errors="surrogateescape")
+        data = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
+        encoding = json.detect_encoding(data.peek(4)[:4])
+        yield io.TextIOWrapper(data, encoding, errors="surrogateescape")
 
 
 def read_whole(path: Path, file: TextIO) -> str:
@@ -83,12 +100,11 @@ def parse_document(path: Path, text: str) -> object:
 def _at_line(path: Path, text: str, first_line: int, error: Exception, start: int) -> BadInput:
     position = getattr(error, "pos", getattr(error, "start", start))
     line = first_line + text.count("\n", 0, position)
-    return BadInput(f"{path}, line {line}: {explain(error)}")
+    kind = NotJson if isinstance(error, json.JSONDecodeError) else BadInput
+    return kind(f"{path}, line {line}: {explain(error)}")
 
 
-def each_value(
-    path: Path, file: TextIO, take: Callable[[str], None], warn: Callable[[str], None]
-) -> None:
+def each_value(path: Path, file: TextIO, take: Callable[[str], None]) -> Damage:
     """Pass `take` each JSON value: one to a line, pretty-printed, or the items of an array."""
     lines = enumerate(iter(partial(file.readline, MAX_CHARACTERS + 1), ""), 1)
     opening = next(((n, line) for n, line in lines if line.strip(_PADDING)), None)
@@ -96,30 +112,65 @@ def each_value(
         raise BadInput(f"{path}: the file is empty")
     if _OPENS_DOCUMENT.match(opening[1].lstrip(_PADDING)):
         _each_in_document(path, opening[1] + read_whole(path, file), opening[0], take)
-        return
-    for number, line in chain([opening], lines):
-        if len(line) > MAX_CHARACTERS:
-            raise BadInput(f"{path}, line {number}: longer than {MAX_CHARACTERS:,} characters")
-        try:
-            if text := line.strip(_PADDING):
-                take(text)
-        except DECODE_ERRORS as error:
-            if (
-                number == opening[0]
-                or not _is_cut_short(text)
-                or any(later.strip(_PADDING) for _, later in lines)
-            ):
-                raise BadInput(f"{path}, line {number}: {explain(error, text)}") from None
-            warn(f"{path}, line {number}: skipped, because this last line is cut short")
+        return Damage()
+    return _each_line(path, chain([opening], lines), take)
 
 
-def _is_cut_short(text: str) -> bool:
+def _each_line(path: Path, lines: Iterator[tuple[int, str]], take: Callable[[str], None]) -> Damage:
+    damage, whole_lines, last_whole, refusal = Damage(), 0, "", None
     try:
-        msgspec.json.decode(text.encode(errors="ignore"), type=msgspec.Raw)
+        for number, line in lines:
+            if len(line) > MAX_CHARACTERS:
+                raise BadInput(f"{path}, line {number}: longer than {MAX_CHARACTERS:,} characters")
+            if not (text := line.strip(_PADDING)):
+                continue
+            try:
+                take(text)
+                whole_lines, last_whole = whole_lines + 1, text
+            except DECODE_ERRORS as error:
+                message = f"{path}, line {number}: {explain(error, text)}"
+                if not _is_malformed(text):
+                    raise BadInput(message) from None
+                if not _is_part_of_an_object(text):
+                    raise NotJson(message) from None
+                refusal = refusal or NotJson(message)
+                damage.first_torn_line = damage.first_torn_line or number
+                damage.torn_lines += 1
+                whole_lines += _take_appended(text, last_whole or text, take)
+    except EOFError:
+        if not whole_lines:
+            raise
+        damage.ends_early = True
+    if refusal and damage.torn_lines > whole_lines:
+        raise refusal  # no crash tears most of a file: its writer does not write JSON
+    return damage
+
+
+def _is_malformed(text: str) -> bool:
+    try:
+        json.loads(text)
     except DECODE_ERRORS as error:
-        # A cut inside a number or an escape is reported as malformed rather than as truncated.
-        return text.startswith("{") and ("truncated" in str(error) or not text.endswith("}"))
+        return isinstance(error, json.JSONDecodeError)
     return False
+
+
+def _is_part_of_an_object(text: str) -> bool:
+    """A killed writer leaves the start of a line. Writers that share a file also leave ends."""
+    if text.startswith("{"):
+        return text.lstrip("{" + _PADDING)[:1] in ('"', "")
+    return text.endswith("}")
+
+
+def _take_appended(torn: str, sample: str, take: Callable[[str], None]) -> bool:
+    """A torn line has no newline, so the next record follows on it, opening as `sample` does."""
+    start = torn.rfind(sample.partition(":")[0], 1)
+    if start < 0:
+        return False
+    try:
+        take(torn[start:])
+    except DECODE_ERRORS:
+        return False
+    return True
 
 
 def _each_in_document(path: Path, text: str, first_line: int, take: Callable[[str], None]) -> None:

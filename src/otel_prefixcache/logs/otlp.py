@@ -1,24 +1,55 @@
 """Spans as OTLP JSON: what `--save` writes, and the Collector's file exporter too."""
 
+import math
 import secrets
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from otel_prefixcache.engine.diff.changes import common_prefix
-from otel_prefixcache.logs.recording import Call, SourceLine
+from otel_prefixcache.logs.recording import Recording
 from otel_prefixcache.model.breaks import Break, Change, Excerpt, Layer
+from otel_prefixcache.model.exchange import Server
 from otel_prefixcache.model.reply import Reply, Usage
-from otel_prefixcache.model.turn import Outcome, Pattern, Task, TaskResult, Turn, Verdict
+from otel_prefixcache.model.turn import (
+    Basis,
+    Cost,
+    Outcome,
+    Pattern,
+    SourceLine,
+    Task,
+    TaskResult,
+    Turn,
+    Verdict,
+)
 from otel_prefixcache.telemetry import attributes, names
 
 Count = Annotated[int, Meta(ge=0, le=10**15)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 _Nanoseconds = Annotated[int, Meta(ge=0)]
 _INTERNAL, _CLIENT = 1, 3
-_ONLY_OURS = {names.SESSION_ID, names.TOKENS_INPUT, names.TASK_RESULT}
+# Only `run --save` writes these, on a span of their own.
+_GAPS_SPAN, _LOST_CALLS, _UNSEEN = (
+    "prefixcache.run",
+    "prefixcache.run.lost_calls",
+    "prefixcache.run.unseen",
+)
+_ONLY_OURS = {names.SESSION_ID, names.TOKENS_INPUT, names.TASK_RESULT, _LOST_CALLS}
+_server = lru_cache(maxsize=64)(Server)  # one object for all the spans that name it
+
+
+class Gaps(Struct, frozen=True):
+    """What a saved run is known to lack."""
+
+    lost_calls: int
+    unseen: tuple[str, ...]
+
+
+class _Array(Struct, gc=False):
+    values: "list[_Value]" = []
 
 
 class _Value(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -26,13 +57,18 @@ class _Value(Struct, rename="camel", omit_defaults=True, gc=False):
     int_value: str | int | None = None  # a string by the specification; some writers send a number
     double_value: float | str | None = None
     bool_value: bool | None = None
+    array_value: _Array | None = None
 
     def plain(self) -> object:
         if self.string_value is not None:
             return self.string_value
         if self.int_value is not None:
             return self.int_value
-        return self.bool_value if self.double_value is None else self.double_value
+        if self.double_value is not None:
+            return self.double_value if math.isfinite(float(self.double_value)) else None
+        if self.array_value is not None:
+            return [value.plain() for value in self.array_value.values]
+        return self.bool_value
 
 
 class _Attribute(Struct, gc=False):
@@ -68,6 +104,7 @@ class _Export(Struct, rename="camel"):
 class _Fields(Struct, gc=False):
     """The attributes that a report reads, with their types checked."""
 
+    provider: str = field(default="unknown", name=names.PROVIDER)
     model: str | None = field(default=None, name=names.REQUEST_MODEL)
     reply_model: str | None = field(default=None, name=names.RESPONSE_MODEL)
     reply_id: str | None = field(default=None, name=names.RESPONSE_ID)
@@ -84,6 +121,8 @@ class _Fields(Struct, gc=False):
     missed: Count | None = field(default=None, name=names.TOKENS_MISSED)
     outcome: Outcome = field(default="unreported", name=names.OUTCOME)
     pattern: Pattern = field(default="undetermined", name=names.PATTERN)
+    basis: Basis | None = field(default=None, name=names.BASIS)
+    also: tuple[str, ...] = field(default=(), name=names.MISS_ALSO)
     cause: str | None = field(default=None, name=names.MISS_CAUSE)
     layer: Layer | None = field(default=None, name=names.MISS_LAYER)
     change: Change | None = field(default=None, name=names.MISS_CHANGE)
@@ -98,6 +137,9 @@ class _Fields(Struct, gc=False):
     usd: Amount | None = field(default=None, name=names.COST)
     wasted_usd: Amount | None = field(default=None, name=names.COST_WASTED)
     batch: bool = field(default=False, name=names.BATCH)
+    calls: Annotated[int, Meta(ge=1, le=10**15)] = field(default=1, name=names.BATCH_RESULTS)
+    lost_calls: Count | None = field(default=None, name=_LOST_CALLS)
+    unseen: tuple[str, ...] = field(default=(), name=_UNSEEN)
     task_result: TaskResult | None = field(default=None, name=names.TASK_RESULT)
     source_kind: Literal["text", "call"] = field(default="call", name=names.SOURCE_KIND)
     source_file: str | None = field(default=None, name=names.SOURCE_FILE)
@@ -107,7 +149,7 @@ class _Fields(Struct, gc=False):
 _decode = msgspec.json.Decoder(_Export, strict=False).decode
 
 
-def read(text: str) -> Iterator[tuple[str | None, Call | Task]]:
+def read(text: str) -> Iterator[tuple[str | None, Turn | Task | Gaps]]:
     """Our spans in one export, each with an id that tells a resent copy."""
     for resource in _decode(text).resource_spans:
         for scoped in resource.scope_spans:
@@ -118,12 +160,14 @@ def read(text: str) -> Iterator[tuple[str | None, Call | Task]]:
                     yield (span.trace_id + span.span_id if span.span_id else None), _record(span)
 
 
-def _record(span: _Span) -> Call | Task:
+def _record(span: _Span) -> Turn | Task | Gaps:
     values: dict[str, Any] = {pair.key: pair.value.plain() for pair in span.attributes}
     f = msgspec.convert(values, _Fields, strict=False)
     started, ended = span.start_time_unix_nano / 1e9, span.end_time_unix_nano / 1e9
     if f.task_result:
         return Task(f.conversation_id or "", f.task_result, ended)
+    if f.lost_calls is not None:
+        return Gaps(f.lost_calls, f.unseen)
 
     usage = miss = verdict = excerpt = None
     if f.input is not None:
@@ -139,17 +183,21 @@ def _record(span: _Span) -> Call | Task:
             turn=f.turn,
             outcome=f.outcome,
             pattern=f.pattern,
+            basis=f.basis,
             miss=miss,
+            also=tuple(map(Break, f.also)),
             missed=f.missed,
             gap=f.gap,
             lifetime=f.lifetime,
         )
-    return Call(
+    return Turn(
+        server=_server(f.provider),
         model=f.model or f.reply_model,
-        started=started,
+        started=started or None,
         duration=None if f.batch else max(0.0, ended - started),
         ttft=f.ttft,
         batch=f.batch,
+        calls=f.calls,
         conversation_id=f.conversation_id,
         error=f.error,
         reply=Reply(
@@ -161,20 +209,25 @@ def _record(span: _Span) -> Call | Task:
         ),
         hashes={layer: str(values[key]) for layer, key in names.HASHES.items() if key in values},
         verdict=verdict,
-        usd=f.usd,
-        wasted_usd=None if f.usd is None else f.wasted_usd or 0.0,
+        cost=None if f.usd is None else Cost(f.usd, f.wasted_usd or 0.0),
         source=SourceLine(f.source_kind, f.source_file, f.source_line) if f.source_file else None,
     )
 
 
-def turn_line(turn: Turn, call: Call, excerpts: bool) -> bytes:
-    """A turn's span, with the price and the source line that the report found for it."""
+def lines(recording: Recording, excerpts: bool) -> Iterator[bytes]:
+    """A recording as a file that `read` takes back, one span to a line."""
+    for turn in recording.calls:
+        yield turn_line(turn, excerpts)
+    yield from map(_task_line, recording.tasks)
+    if recording.lost_calls or recording.unseen:
+        values = {_LOST_CALLS: recording.lost_calls, _UNSEEN: recording.unseen}
+        ended = max((turn.started or 0 for turn in recording.calls), default=0)
+        yield _line(_GAPS_SPAN, _INTERNAL, ended, ended, values)
+
+
+def turn_line(turn: Turn, excerpts: bool) -> bytes:
     values = dict(attributes.of_turn(turn, primary=True, excerpts=excerpts))
-    if call.usd is not None:
-        values.setdefault(names.COST, call.usd)
-    if call.wasted_usd:
-        values.setdefault(names.COST_WASTED, call.wasted_usd)
-    if source := call.source:
+    if source := turn.source:
         values[names.SOURCE_KIND] = source.kind
         values[names.SOURCE_FILE] = source.file
         values[names.SOURCE_LINE] = source.line
@@ -183,7 +236,7 @@ def turn_line(turn: Turn, call: Call, excerpts: bool) -> bytes:
     return _line(f"chat {turn.model or ''}".strip(), _CLIENT, started, ended, values)
 
 
-def task_line(task: Task) -> bytes:
+def _task_line(task: Task) -> bytes:
     values = {names.CONVERSATION_ID: task.conversation_id, names.TASK_RESULT: task.result}
     return _line(names.TASK_SPAN, _INTERNAL, task.ended, task.ended, values)
 
@@ -210,4 +263,6 @@ def _typed(value: object) -> _Value:
             return _Value(int_value=str(value))
         case float():
             return _Value(double_value=value)
+        case tuple() | list():
+            return _Value(array_value=_Array([_typed(item) for item in value]))
     return _Value(string_value=str(value))

@@ -2,70 +2,15 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable
-from typing import Literal, Self, TypeVar
+from typing import Self, TypeVar
 
 from msgspec import Struct
 
-from otel_prefixcache.model.reply import Reply, Usage
-from otel_prefixcache.model.turn import Cost, Task, Turn, Verdict
+from otel_prefixcache.model.reply import Usage
+from otel_prefixcache.model.turn import Task, Turn
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
-
-
-class SourceLine(Struct, frozen=True, gc=False):
-    """A line of the user's program that a miss is blamed on."""
-
-    kind: Literal["text", "call"]  # it made the changing text, or it only made the call
-    file: str
-    line: int
-    code: str | None = None  # may quote the prompt, so it is treated as an excerpt
-
-
-class Call(Struct, kw_only=True, gc=False):
-    """The part of a turn that survives export as a span."""
-
-    model: str | None
-    started: float = 0
-    duration: float | None = None
-    ttft: float | None = None
-    batch: bool = False
-    conversation_id: str | None = None
-    error: str | None = None
-    reply: Reply = Reply()
-    hashes: dict[str, str] = {}
-    verdict: Verdict | None = None
-    usd: float | None = None
-    wasted_usd: float | None = None
-    saved_usd: float | None = None
-    source: SourceLine | None = None
-
-    @classmethod
-    def of(cls, turn: Turn, source: SourceLine | None = None) -> Self:
-        call = cls(
-            model=turn.model or turn.reply.model,
-            started=turn.started or 0,
-            duration=turn.duration,
-            ttft=turn.ttft,
-            batch=turn.batch,
-            conversation_id=turn.conversation_id,
-            error=turn.error,
-            reply=turn.reply,
-            hashes=turn.hashes,
-            verdict=turn.verdict,
-            source=source,
-        )
-        if turn.cost:
-            call.set_cost(turn.cost)
-        return call
-
-    def set_cost(self, cost: Cost) -> None:
-        self.usd, self.wasted_usd = cost.usd, cost.wasted_usd
-        self.saved_usd = cost.uncached_usd - cost.usd
-
-    @property
-    def missed(self) -> int:
-        return (self.verdict.missed or 0) if self.verdict else 0
 
 
 class Point(Struct, gc=False):
@@ -75,10 +20,10 @@ class Point(Struct, gc=False):
     input: int | None
     cache_read: int | None
     ttft: float | None
-    call: Call | None = None  # None in a plain log
+    call: Turn | None = None  # None in a plain log
 
     @classmethod
-    def of(cls, call: Call) -> Self:
+    def of(cls, call: Turn) -> Self:
         usage = call.reply.first_pass or call.reply.usage
         total, read = (usage.input, usage.cache_read) if usage else (None, None)
         return cls(call.verdict.turn if call.verdict else 0, total, read, call.ttft, call)
@@ -89,13 +34,16 @@ class Point(Struct, gc=False):
 
 
 class Recording:
-    """Calls, ended tasks and plain-log turns, in the order they were read."""
+    """Model calls, ended tasks and plain-log turns in the order read, and what is missing."""
 
     def __init__(self) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[Turn] = []
         self.tasks: list[Task] = []
         self.logged: dict[str, list[Point]] = {}  # by session id
         self.warnings: list[str] = []
+        self.torn_lines = 0
+        self.lost_calls = 0  # made under `run`, but they did not reach it
+        self.unseen: list[str] = []  # what was loaded that makes calls which cannot be seen
 
 
 def known_sum(values: Iterable[float | None]) -> float | None:

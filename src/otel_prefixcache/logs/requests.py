@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 
 from otel_prefixcache import wire
+from otel_prefixcache.engine.core import Engine
 from otel_prefixcache.logs import files
 from otel_prefixcache.logs.files import BadInput
-from otel_prefixcache.model.exchange import Api
+from otel_prefixcache.model.exchange import Api, Exchange, Server
 from otel_prefixcache.model.prompt import Prompt
 
 Request = dict[str, Any]
@@ -78,9 +79,12 @@ def read_prompts(named: Iterable[tuple[str, Request]], api: Api | None = None) -
             if "responses" in guessed and len(guessed) > 1:
                 raise BadInput(f"{' and '.join(guessed.values())} are for different APIs")
             api = "messages" if "messages" in guessed else next(iter(guessed))
-        prompts = []
+        engine, prompts = Engine(), []
         for name, request in named:  # noqa: B007
-            prompts.append(wire.read_prompt(api, msgspec.json.encode(request)))
+            body = msgspec.json.encode(request)
+            prompt = engine.read(Exchange(api=api, server=Server("unknown"), request=body))
+            # The engine does not say why a request is unreadable. The plain reader raises it.
+            prompts.append(prompt or wire.read_prompt(api, body))
     except UnicodeEncodeError:
         raise BadInput(f"{name}: {_LONE_SURROGATE}") from None
     except files.DECODE_ERRORS as error:

@@ -38,7 +38,16 @@ class Cost(Struct, frozen=True, gc=False):
 
     usd: float
     wasted_usd: float  # what the missed tokens cost, less what reading them would have
-    uncached_usd: float  # what the call would have cost with no cache at all
+    uncached_usd: float | None = None  # the cost with no cache at all; a span does not hold it
+
+
+class SourceLine(Struct, frozen=True, gc=False):
+    """A line of the user's program that a miss is blamed on."""
+
+    kind: Literal["text", "call"]  # it made the changing text, or it only made the call
+    file: str
+    line: int
+    code: str | None = None  # may quote the prompt, so it is treated as an excerpt
 
 
 class Turn(Struct, frozen=True, kw_only=True, gc=False):
@@ -60,6 +69,12 @@ class Turn(Struct, frozen=True, kw_only=True, gc=False):
     hashes: dict[str, str] = {}  # by layer, as exported
     verdict: Verdict | None = None  # None for a failed call, or a request that was not read
     cost: Cost | None = None  # None for an unknown model
+    source: SourceLine | None = None  # only the commands look for it
+
+    @property
+    def missed(self) -> int:
+        """The reusable tokens that were not read."""
+        return (self.verdict.missed or 0) if self.verdict else 0
 
 
 class Task(Struct, frozen=True, gc=False):

@@ -7,13 +7,14 @@ from collections.abc import Hashable, Iterable, Mapping
 from msgspec import Struct
 
 from otel_prefixcache.engine.verdict.causes import CAUSES
-from otel_prefixcache.logs.recording import Call, SourceLine, grouped, known_sum
+from otel_prefixcache.logs.recording import grouped, known_sum
 from otel_prefixcache.model.breaks import Break, Change, Excerpt, Layer
+from otel_prefixcache.model.turn import SourceLine, Turn
 from otel_prefixcache.report import text
 from otel_prefixcache.report.latency import Fit
 
 _MAX_PLACES = 20
-_Missed = tuple[Call, Break]
+_Missed = tuple[Turn, Break]
 
 
 class Place(Struct, kw_only=True):
@@ -66,6 +67,7 @@ class Finding(Struct, kw_only=True):
     provider_reasons: dict[str, int]  # the provider's own diagnostics, and how often each came
     provider_missed_tokens: int | None
     places: list[Place]
+    also: dict[str, int]  # the causes of further breaks behind this one, and in how many turns
 
     @property
     def size(self) -> str:
@@ -80,6 +82,11 @@ class Finding(Struct, kw_only=True):
         )
 
     @property
+    def hides(self) -> str:
+        causes = (f"{cause} ({text.count(n, 'turn')})" for cause, n in self.also.items())
+        return text.printable(text.joined(causes))
+
+    @property
     def provider_says(self) -> str:
         reasons = [f"{name} ({text.count(n, 'turn')})" for name, n in self.provider_reasons.items()]
         lost = self.provider_missed_tokens
@@ -91,10 +98,10 @@ def advice_for(cause: str) -> str:
     return known.advice if known else "This version of otel-prefixcache does not know this cause."
 
 
-def find(calls: Iterable[Call], fits: Mapping[str | None, Fit | None]) -> list[Finding]:
+def find(calls: Iterable[Turn], fits: Mapping[str | None, Fit | None]) -> list[Finding]:
     """One finding for each cause, ranked by tokens lost."""
     missed = [(call, call.verdict.miss) for call in calls if call.verdict and call.verdict.miss]
-    missed.sort(key=lambda pair: pair[0].started)
+    missed.sort(key=lambda pair: pair[0].started or 0)
     findings = [
         _finding(cause, group, fits)
         for cause, group in grouped(missed, lambda pair: pair[1].cause).items()
@@ -112,7 +119,7 @@ def _finding(cause: str, group: list[_Missed], fits: Mapping[str | None, Fit | N
         misses=len(calls),
         sessions=len({call.verdict.session_id for call in calls if call.verdict}),
         missed_tokens=sum(call.missed for call in calls) or None,
-        wasted_usd=known_sum(call.wasted_usd for call in calls),
+        wasted_usd=known_sum(call.cost.wasted_usd for call in calls if call.cost),
         lost_s=known_sum(
             fit.prefill_s_per_token * call.missed for call in calls if (fit := fits.get(call.model))
         ),
@@ -120,7 +127,12 @@ def _finding(cause: str, group: list[_Missed], fits: Mapping[str | None, Fit | N
         provider_reasons=dict(Counter(r.provider_reason for r in replies if r.provider_reason)),
         provider_missed_tokens=sum(reply.provider_missed or 0 for reply in replies) or None,
         places=places[:_MAX_PLACES],
+        also=dict(Counter(cause for call in calls for cause in _causes_behind(call))),
     )
+
+
+def _causes_behind(call: Turn) -> Iterable[str]:
+    return dict.fromkeys(each.cause for each in call.verdict.also) if call.verdict else ()
 
 
 def _likeness(missed: _Missed) -> Hashable:

@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from otel_prefixcache.engine.pricing.prices import PriceBook
 from otel_prefixcache.engine.verdict.expectation import FLOOR_TOKENS
-from otel_prefixcache.logs.recording import Call, grouped, known_sum
+from otel_prefixcache.logs.recording import grouped, known_sum
 from otel_prefixcache.model.model_names import plain_name
 from otel_prefixcache.model.reply import Usage
+from otel_prefixcache.model.turn import Turn
 from otel_prefixcache.report import text
 from otel_prefixcache.report.latency import Fit
-from otel_prefixcache.report.money import rates_of
 from otel_prefixcache.report.sessions import BROKEN, Curves, SessionSummary
 
 # Under these causes the prefix stayed the same, or was meant to change.
@@ -36,7 +36,7 @@ class Note(Struct, frozen=True):
 
 
 def write(
-    calls: list[Call],
+    calls: list[Turn],
     sessions: list[SessionSummary],
     curves: Curves,
     book: PriceBook,
@@ -51,15 +51,15 @@ def write(
     ]
 
 
-def _usage(call: Call) -> Usage:
+def _usage(call: Turn) -> Usage:
     return call.reply.usage or Usage(0)
 
 
-def _session(call: Call) -> str | None:
+def _session(call: Turn) -> str | None:
     return call.verdict.session_id if call.verdict else None
 
 
-def _cause(call: Call) -> str | None:
+def _cause(call: Turn) -> str | None:
     return call.verdict.miss.cause if call.verdict and call.verdict.miss else None
 
 
@@ -91,7 +91,7 @@ def _unexplained_patterns(
         )
 
 
-def _longer_lifetime(calls: list[Call], book: PriceBook) -> Iterator[Note]:
+def _longer_lifetime(calls: list[Turn], book: PriceBook) -> Iterator[Note]:
     """Replays the observed gaps with the longer lifetime, which makes every write dearer."""
     for model, own in grouped(calls, lambda call: call.model).items():
         expired = [call for call in own if _cause(call) == "ttl_expired"]
@@ -102,7 +102,7 @@ def _longer_lifetime(calls: list[Call], book: PriceBook) -> Iterator[Note]:
         if gaps:
             low, high = round(gaps[0] / 60), round(gaps[-1] / 60)
             seen += f", after gaps of {low if low == high else f'{low} to {high}'} minutes"
-        rates = rates_of(expired[0], book)
+        rates = book.rates_of(expired[0])
         if not rates or rates.write_long <= rates.write:
             yield Note(
                 "longer_lifetime_unpriced",
@@ -117,7 +117,7 @@ def _longer_lifetime(calls: list[Call], book: PriceBook) -> Iterator[Note]:
         kept = rescued = 0
         gain = premium = 0.0
         for call in own:
-            if _session(call) in affected and (rates := rates_of(call, book)):
+            if _session(call) in affected and (rates := book.rates_of(call)):
                 usage = _usage(call)
                 saved = call.missed if _expired_within(call, hours) else 0
                 short = max(0, (usage.cache_creation or 0) - usage.cache_creation_long - saved)
@@ -140,14 +140,14 @@ def _longer_lifetime(calls: list[Call], book: PriceBook) -> Iterator[Note]:
         )
 
 
-def _expired_within(call: Call, hours: int) -> bool:
+def _expired_within(call: Turn, hours: int) -> bool:
     verdict = call.verdict
     if verdict is None or verdict.gap is None or _cause(call) != "ttl_expired":
         return False
     return verdict.gap <= hours * 3600
 
 
-def _long_lifetime_for_changing_prefix(calls: list[Call], book: PriceBook) -> Iterator[Note]:
+def _long_lifetime_for_changing_prefix(calls: list[Turn], book: PriceBook) -> Iterator[Note]:
     bought = [
         call
         for call in calls
@@ -161,7 +161,7 @@ def _long_lifetime_for_changing_prefix(calls: list[Call], book: PriceBook) -> It
     extra = known_sum(
         _usage(call).cache_creation_long * (rates.write_long - rates.write)
         for call in bought
-        if (rates := rates_of(call, book))
+        if (rates := book.rates_of(call))
     )
     causes = text.joined(cause for cause, _ in Counter(map(_cause, bought)).most_common())
     yield Note(
@@ -175,7 +175,7 @@ def _long_lifetime_for_changing_prefix(calls: list[Call], book: PriceBook) -> It
     )
 
 
-def _unread_writes(calls: list[Call], curves: Curves, book: PriceBook) -> Iterator[Note]:
+def _unread_writes(calls: list[Turn], curves: Curves, book: PriceBook) -> Iterator[Note]:
     unread = [
         (call, tokens)
         for call, reach in _writes_and_their_readers(calls, curves)
@@ -195,12 +195,12 @@ def _unread_writes(calls: list[Call], curves: Curves, book: PriceBook) -> Iterat
     )
 
 
-def _writes_and_their_readers(calls: list[Call], curves: Curves) -> Iterator[tuple[Call, int]]:
+def _writes_and_their_readers(calls: list[Turn], curves: Curves) -> Iterator[tuple[Turn, int]]:
     """Calls whose write may have gone unread, each with the farthest that any reader got.
 
     The last write of a conversation is left out: nobody knew that it would be the last.
     """
-    openers = [call for call in calls if not call.verdict]
+    openers = [call for call in calls if not call.verdict and call.calls == 1]
     alone = list(openers)
     for points in curves.values():
         if first := points[0].call:
@@ -217,7 +217,7 @@ def _writes_and_their_readers(calls: list[Call], curves: Curves) -> Iterator[tup
         yield call, farthest[_head(call)]
 
 
-def _head(call: Call) -> object:
+def _head(call: Turn) -> object:
     return call.model, call.hashes.get("tools"), call.hashes.get("system")
 
 
@@ -226,17 +226,17 @@ def _beyond(usage: Usage, reach: int) -> int:
     return min(written, (usage.cache_read or 0) + written - reach)
 
 
-def _write_premium(call: Call, tokens: int, book: PriceBook) -> float | None:
+def _write_premium(call: Turn, tokens: int, book: PriceBook) -> float | None:
     # The longer lifetime always covers the earlier part of a prompt, and the unread part is later.
     usage = _usage(call)
     short = min(tokens, (usage.cache_creation or 0) - usage.cache_creation_long)
-    rates = rates_of(call, book)
+    rates = book.rates_of(call)
     if rates is None:
         return None
     return short * rates.write + (tokens - short) * rates.write_long - tokens * rates.input
 
 
-def _blind_spots(calls: list[Call]) -> Iterator[Note]:
+def _blind_spots(calls: list[Turn]) -> Iterator[Note]:
     outcomes = Counter(call.verdict.outcome for call in calls if call.verdict)
     if number := outcomes["unreported"]:
         yield Note(
@@ -250,7 +250,7 @@ def _blind_spots(calls: list[Call]) -> Iterator[Note]:
             f"The prompt was shorter than the model's cacheable minimum in "
             f"{text.count(number, 'turn')}.",
         )
-    if models := sorted({c.model or "unknown" for c in calls if c.reply.usage and c.usd is None}):
+    if models := sorted({c.model or "unknown" for c in calls if c.reply.usage and not c.cost}):
         yield Note(
             "unpriced",
             f"No price is known for {text.joined(models[:5])}, so costs leave those turns out. "

@@ -7,10 +7,10 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from otel_prefixcache.engine.verdict.patterns import Curve
 from otel_prefixcache.engine.verdict.rules import RuleBook
-from otel_prefixcache.logs.recording import Call, Point, Recording, grouped, known_sum
-from otel_prefixcache.model.turn import Pattern
+from otel_prefixcache.logs.pending import pattern_of, pattern_of_counts
+from otel_prefixcache.logs.recording import Point, Recording, grouped, known_sum
+from otel_prefixcache.model.turn import Pattern, Turn
 from otel_prefixcache.report import text
 
 BROKEN: tuple[Pattern, ...] = ("flat_zero", "steady_decline", "sawtooth")
@@ -40,7 +40,7 @@ class SessionSummary(Struct, gc=False):
 def join(recording: Recording) -> tuple[Curves, list[str]]:
     """Each session's turns in order, and warnings about ids that were used twice.
 
-    It takes over the recording's logged turns, since a copy of a million sessions is large.
+    The logged turns are moved out of the recording, since a copy of a million is large.
     """
     curves, recording.logged = recording.logged, {}
     reused = []
@@ -49,7 +49,7 @@ def join(recording: Recording) -> tuple[Curves, list[str]]:
         _add_runs(curves, name, again)
         if again:
             reused.append(name)
-    calls = sorted(recording.calls, key=attrgetter("started"))
+    calls = sorted(recording.calls, key=lambda call: call.started or 0)
     for session_id, own in grouped(calls, lambda c: c.verdict and c.verdict.session_id).items():
         if isinstance(session_id, str):
             if session_id in curves:
@@ -84,13 +84,13 @@ def _runs(points: list[Point]) -> Iterator[list[Point]]:
 
 
 def describe(curves: Curves, rules: RuleBook) -> list[SessionSummary]:
-    """Drops the logged curves that no report will draw or explain, to make room as it goes."""
-    sessions, sound = [], 0
+    """To save memory, it deletes from `curves` the plain-log sessions that no report will draw."""
+    sessions, faultless = [], 0
     for name in list(curves):
         sessions.append(session := _describe(name, curves[name], rules))
         if not session.is_faulty:
-            sound += 1
-            if sound > MAX_DRAWN and not curves[name][0].call:
+            faultless += 1
+            if faultless > MAX_DRAWN and not curves[name][0].call:
                 del curves[name]
     return sessions
 
@@ -115,28 +115,22 @@ def _pattern(points: list[Point], rules: RuleBook) -> Pattern:
     last = points[-1].call
     if last and last.verdict and _ascending(points):
         return last.verdict.pattern
-    curve = Curve()
-    for point in points:
-        if point.input is None or point.cache_read is None:
-            continue
-        if (call := point.call) and call.verdict:
-            step = rules.rules(call.model, call.reply.model).step or 0
-            outcome = call.verdict.outcome
-            # A worker's first turn had nothing to be judged against, but the joined one has.
-            known = point.number > 1 and outcome in ("hit", "miss")
-            missed = outcome == "miss" if known else None
-            judged = outcome != "too_short"
-            curve.add(point.input, point.cache_read, judged=judged, missed=missed, step=step)
-        else:
-            curve.add(point.input, point.cache_read)
-    return curve.pattern
+    if last:
+        return pattern_of((point.call for point in points if point.call), rules)
+    return pattern_of_counts(
+        [
+            (p.input, p.cache_read)
+            for p in points
+            if p.input is not None and p.cache_read is not None
+        ]
+    )
 
 
 def _ascending(points: list[Point]) -> bool:
     return len(points) == 1 or all(a.number < b.number for a, b in pairwise(points))
 
 
-def _add_verdicts(session: SessionSummary, calls: list[Call]) -> None:
+def _add_verdicts(session: SessionSummary, calls: list[Turn]) -> None:
     lost: defaultdict[str, int] = defaultdict(int)
     for call in calls:
         if call.verdict and call.verdict.miss:
@@ -144,8 +138,8 @@ def _add_verdicts(session: SessionSummary, calls: list[Call]) -> None:
     session.causes = tuple(sorted(lost, key=lost.__getitem__, reverse=True))
     if session.hit_ratio is not None:
         session.missed_tokens = sum(lost.values())
-    session.cost_usd = known_sum(call.usd for call in calls)
-    session.wasted_usd = known_sum(call.wasted_usd for call in calls)
+    session.cost_usd = known_sum(call.cost.usd for call in calls if call.cost)
+    session.wasted_usd = known_sum(call.cost.wasted_usd for call in calls if call.cost)
 
 
 def worst_first(sessions: list[SessionSummary]) -> list[SessionSummary]:

@@ -1,20 +1,33 @@
 """A recording reduced to what every kind of report shows."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec import Struct
 
 from otel_prefixcache.engine.verdict.rules import RuleBook
-from otel_prefixcache.logs.recording import Call, Point, Recording, grouped, known_sum
+from otel_prefixcache.logs.recording import Point, Recording, grouped, known_sum
 from otel_prefixcache.model.reply import Usage
+from otel_prefixcache.model.turn import Turn
 from otel_prefixcache.report import money, notes, sessions
+from otel_prefixcache.report.conclusion import Conclusion, conclude, why_not_judged
 from otel_prefixcache.report.findings import Finding, find
 from otel_prefixcache.report.latency import Fit, fit_ttft, percentiles
 from otel_prefixcache.report.notes import Note
-from otel_prefixcache.report.sessions import BROKEN, Curves, SessionSummary
+from otel_prefixcache.report.sessions import Curves, SessionSummary
 from otel_prefixcache.settings import Settings
+
+
+class Coverage(Struct, kw_only=True):
+    """How many turns each kind of figure is made from."""
+
+    answered: int  # all but those that failed with no usage, which no figure could cover
+    tokens: int
+    hit_ratio: int
+    misses: int  # those judged
+    cost: int
+    ttft: int
 
 
 class Totals(Struct, kw_only=True):
@@ -41,9 +54,11 @@ class Totals(Struct, kw_only=True):
     cost_per_success_usd: float | None  # failed tasks' spend included
     ttft_fit: Fit | None = None
     lost_s: float | None = None
+    coverage: Coverage
 
 
 class Report(Struct, kw_only=True):
+    verdict: Conclusion
     sessions: list[SessionSummary]  # the worst first
     patterns: dict[str, int]
     totals: Totals
@@ -52,10 +67,6 @@ class Report(Struct, kw_only=True):
     notes: list[Note]
     warnings: list[str]
     curves: Curves  # at least those of the first MAX_DRAWN sessions
-
-    @property
-    def has_misses(self) -> bool:
-        return bool(self.findings) or any(pattern in self.patterns for pattern in BROKEN)
 
     def without_prompt_text(self) -> "Report":
         findings = msgspec.convert(msgspec.to_builtins(self.findings), list[Finding])
@@ -68,7 +79,7 @@ class Report(Struct, kw_only=True):
         """One JSON object, in pieces, because its sessions can run to hundreds of megabytes."""
         fields = msgspec.structs.asdict(self)
         del fields["curves"], fields["sessions"]
-        yield b'{"sessions":['
+        yield b'{"verdict":%b,"sessions":[' % msgspec.json.encode(fields.pop("verdict"))
         for index, session in enumerate(self.sessions):
             yield (b"," if index else b"") + msgspec.json.encode(session)
         yield b"]," + msgspec.json.encode(fields)[1:]
@@ -76,7 +87,7 @@ class Report(Struct, kw_only=True):
 
 def summarise(recording: Recording, settings: Settings) -> Report:
     calls = recording.calls
-    book = money.price(calls, settings)
+    book = money.price(calls, settings.prices)
     tasks = money.task_spend(calls, recording.tasks)
     by_model = grouped(calls, lambda call: call.model)
     models = []
@@ -92,11 +103,13 @@ def summarise(recording: Recording, settings: Settings) -> Report:
     overall = _totals(calls, logged, tasks)
     overall.lost_s = known_sum(totals.lost_s for totals in models)
     overall.ttft_fit = fit_ttft(logged)
-    del logged  # or it would keep alive the curves that `describe` drops
+    logged_turns = len(logged)
+    del logged  # so that the curves which `describe` deletes are freed
 
     curves, warnings = sessions.join(recording)
     described = sessions.describe(curves, RuleBook(settings.cache_rules))
     return Report(
+        verdict=conclude(recording, logged_turns, described),
         sessions=sessions.worst_first(described),
         patterns=dict(Counter(session.pattern for session in described)),
         totals=overall,
@@ -108,22 +121,23 @@ def summarise(recording: Recording, settings: Settings) -> Report:
     )
 
 
-def _totals(calls: list[Call], logged: list[Point], tasks: Sequence[money.TaskSpend]) -> Totals:
+def _totals(calls: list[Turn], logged: list[Point], tasks: Sequence[money.TaskSpend]) -> Totals:
     usages = [call.reply.usage for call in calls if call.reply.usage]
     counted: list[Point | Usage] = [*usages, *logged]
     judged = sum([each.input or 0 for each in counted if each.cache_read is not None])
     read = sum([each.cache_read or 0 for each in counted])
-    timed: list[Call | Point] = [*calls, *logged]
+    timed: list[Turn | Point] = [*calls, *logged]
     ttft_p50, ttft_p95 = percentiles((each.ttft for each in timed), 0.5, 0.95)
     compared = [call.missed for call in calls if call.verdict and call.reply.usage]
-    priced = [call for call in calls if call.usd is not None]
+    costs = [call.cost for call in calls if call.cost]
+    savings = [cost.uncached_usd - cost.usd for cost in costs if cost.uncached_usd is not None]
     succeeded = sum(task.succeeded for task in tasks)
     task_usd = known_sum(task.usd for task in tasks)
     all_priced = all(task.usd is not None for task in tasks)
     return Totals(
-        turns=len(timed),
-        failed_turns=sum(bool(call.error) for call in calls),
-        batch_turns=sum(call.batch for call in calls),
+        turns=_count(calls) + len(logged),
+        failed_turns=_count(call for call in calls if call.error),
+        batch_turns=_count(call for call in calls if call.batch),
         input_tokens=sum([each.input or 0 for each in counted]),
         cache_read_tokens=read,
         cache_creation_tokens=_whole(known_sum(usage.cache_creation for usage in usages)),
@@ -133,19 +147,36 @@ def _totals(calls: list[Call], logged: list[Point], tasks: Sequence[money.TaskSp
         ttft_p50_s=ttft_p50,
         ttft_p95_s=ttft_p95,
         latency_p95_s=percentiles((call.duration for call in calls), 0.95)[0],
-        cost_usd=known_sum(call.usd for call in calls),
-        saved_usd=(
-            known_sum(call.saved_usd for call in priced)
-            if all(call.saved_usd is not None for call in priced)
-            else None
-        ),
-        wasted_usd=known_sum(call.wasted_usd for call in calls if call.verdict),
+        cost_usd=known_sum(call.cost.usd for call in calls if call.cost),
+        saved_usd=known_sum(savings) if len(savings) == len(costs) else None,
+        wasted_usd=known_sum(call.cost.wasted_usd for call in calls if call.cost and call.verdict),
         tasks_succeeded=succeeded,
         tasks_failed=sum(task.failed for task in tasks),
         cost_per_success_usd=(
             task_usd / succeeded if task_usd is not None and succeeded and all_priced else None
         ),
+        coverage=_coverage(calls, logged),
     )
+
+
+def _coverage(calls: list[Turn], logged: list[Point]) -> Coverage:
+    with_reads = (
+        call for call in calls if call.reply.usage and call.reply.usage.cache_read is not None
+    )
+    return Coverage(
+        answered=_count(call for call in calls if call.reply.usage or not call.error) + len(logged),
+        tokens=_count(call for call in calls if call.reply.usage)
+        + sum([point.input is not None for point in logged]),
+        hit_ratio=_count(with_reads) + sum([point.cache_read is not None for point in logged]),
+        misses=_count(call for call in calls if not why_not_judged(call)),
+        cost=_count(call for call in calls if call.cost),
+        ttft=_count(call for call in calls if call.ttft is not None)
+        + sum([point.ttft is not None for point in logged]),
+    )
+
+
+def _count(turns: Iterable[Turn]) -> int:
+    return sum(turn.calls for turn in turns)
 
 
 def _whole(number: float | None) -> int | None:

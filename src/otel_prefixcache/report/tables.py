@@ -12,7 +12,7 @@ _SPEND: _Columns = {
     "p95 TTFT": lambda t: text.seconds(t.ttft_p95_s),
     "Cost": lambda t: text.dollars(t.cost_usd),
     "Saved": lambda t: text.dollars(t.saved_usd),
-    "Wasted": lambda t: text.dollars(t.wasted_usd),
+    "Wasted": lambda t: text.dollars(t.wasted_usd if t.coverage.misses else None),
 }
 _TASKS: _Columns = {
     "Succeeded": lambda t: text.tokens(t.tasks_succeeded),
@@ -22,7 +22,7 @@ _TASKS: _Columns = {
 }
 
 
-def headline(report: Report) -> str:
+def overview(report: Report) -> str:
     totals = report.totals
     return text.joined(
         [
@@ -35,6 +35,23 @@ def headline(report: Report) -> str:
             "input tokens read from the cache",
         ]
     )
+
+
+def partial_totals(report: Report) -> str:
+    """Says which totals leave out some of the turns. Empty if none does."""
+    covered = report.totals.coverage
+    figures = {
+        "tokens": covered.tokens,
+        "hit ratio": covered.hit_ratio,
+        "cost": covered.cost,
+        "tokens lost and waste": covered.misses,
+        "TTFT": covered.ttft,
+    }
+    partial = text.joined(
+        f"{name} {n:,}" for name, n in figures.items() if 0 < n < covered.answered
+    )
+    answered = text.count(covered.answered, "answered turn")
+    return partial and f"Some totals cover only part of the {answered}: {partial}."
 
 
 def pattern_counts(report: Report) -> str:

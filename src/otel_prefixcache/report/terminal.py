@@ -27,7 +27,15 @@ _COLOURS = {
 
 
 def show(report: Report, console: Console) -> None:
-    console.print(Text(tables.headline(report), "bold"))
+    verdict = report.verdict
+    colour = {"broken": "red", "healthy": "green"}.get(verdict.status, "yellow")
+    _paragraph(console, Text(verdict.headline, f"bold {colour}"))
+    for sentence in verdict.details:
+        _paragraph(console, Text(sentence))
+    console.print()
+    _paragraph(console, Text(tables.overview(report), "bold"))
+    if partial := tables.partial_totals(report):
+        _paragraph(console, Text(partial, "dim"))
     if report.sessions:
         console.print()
         _sessions(report, console)
@@ -35,8 +43,6 @@ def show(report: Report, console: Console) -> None:
         _heading(console, "Findings, by tokens lost")
         for rank, finding in enumerate(report.findings, 1):
             _finding(console, rank, finding)
-    elif report.totals.missed_tokens == 0:
-        console.print("\nNo misses: every reusable prefix was read from the cache.")
     if notes := tables.notes(report):
         _heading(console, "Notes")
         _fields(console, [("*", Text(sentence)) for sentence in notes], 0, 2)
@@ -46,6 +52,10 @@ def show(report: Report, console: Console) -> None:
         for row in rows[1:]:
             table.add_row(*map(Text, row))
         console.print(table)
+
+
+def _paragraph(console: Console, words: Text) -> None:
+    _fields(console, [("", words)], 0, 0)
 
 
 def _heading(console: Console, title: str) -> None:
@@ -115,6 +125,8 @@ def _finding(console: Console, rank: int, finding: Finding) -> None:
         rows += _place(place, console.width, counted=len(finding.places) > 1)
     if others := finding.misses - sum(place.misses for place in finding.places[:_MAX_PLACES]):
         rows.append(("also", Text(f"{text.count(others, 'turn')} elsewhere")))
+    if finding.also:
+        rows.append(("hides", Text(finding.hides)))
     if finding.provider_says:
         rows.append(("provider", Text(finding.provider_says)))
     rows.append(("fix", Text(finding.advice)))

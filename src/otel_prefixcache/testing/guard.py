@@ -1,6 +1,7 @@
 """Assertions that each turn's prompt extends the one before, up to the volatile tail."""
 
 import io
+import re
 from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
@@ -11,22 +12,23 @@ from rich.console import Console
 from otel_prefixcache.cli.blame.origin import Origin
 from otel_prefixcache.cli.blame.search import Blamer
 from otel_prefixcache.cli.run.watch import watch
-from otel_prefixcache.engine.tracker import Tracker
-from otel_prefixcache.engine.verdict.causes import CAUSES, first_break
+from otel_prefixcache.engine.core import Engine
+from otel_prefixcache.engine.verdict.causes import CAUSES
 from otel_prefixcache.logs import requests as rendered
 from otel_prefixcache.logs.files import BadInput
+from otel_prefixcache.logs.pending import every_break
 from otel_prefixcache.model.breaks import Break
-from otel_prefixcache.model.exchange import Api
+from otel_prefixcache.model.exchange import Api, Exchange
 from otel_prefixcache.model.turn import Task
 from otel_prefixcache.report import text
 from otel_prefixcache.report.findings import Place
 from otel_prefixcache.report.terminal import show_break
 from otel_prefixcache.telemetry.observers import Observation, Stack
 
-_MAX_SHOWN = 3
 
+class _Found(NamedTuple):
+    """A break, and the turn that has it."""
 
-class _Break(NamedTuple):
     title: str
     miss: Break
     stack: Stack
@@ -64,9 +66,9 @@ def assert_prefix_stable(
     except BadInput as error:
         raise ValueError(str(error)) from None
     breaks = [
-        _Break(f"requests[{i}] does not extend requests[{i - 1}]", miss, ())
+        _Found(f"requests[{i}] does not extend requests[{i - 1}]", miss, ())
         for i, pair in enumerate(pairwise(prompts), 1)
-        if (miss := first_break(*pair))
+        for miss in every_break(*pair)
     ]
     _fail_on(breaks, allow)
 
@@ -75,7 +77,7 @@ class PrefixGuard:
     """Watches the model calls made inside a `with` block. It is the `prefixcache` fixture."""
 
     def __init__(self) -> None:
-        self._seen: list[Observation] = []
+        self._calls: list[tuple[Exchange, Stack]] = []
 
     def __enter__(self) -> Self:
         self._stop = watch(self._observe)
@@ -86,7 +88,7 @@ class PrefixGuard:
 
     def _observe(self, seen: Observation | Task) -> None:
         if isinstance(seen, Observation):
-            self._seen.append(seen)
+            self._calls.append((_request_only(seen.exchange), seen.stack))
 
     def assert_stable(self, *, allow: Collection[str] = ()) -> None:
         """Fail if a call changed the prefix that an earlier one sent, or if none could have.
@@ -94,32 +96,46 @@ class PrefixGuard:
         `allow` names causes that are intended, such as "compaction".
         """
         __tracebackhide__ = True
-        calls = [(seen, seen.prompt) for seen in self._seen if seen.prompt]
+        engine = Engine()
+        calls = [
+            (number, exchange, prompt, stack)
+            for number, (exchange, stack) in enumerate(self._calls, 1)
+            if (prompt := engine.read(exchange))
+        ]
         if len(calls) < 2:
+            unread = len(self._calls) - len(calls)
             raise AssertionError(
-                f"Nothing to compare: saw {text.count(len(calls), 'model call')}. Calls must go "
-                "through the real anthropic or openai client, so mock its transport rather than "
-                "its methods, and read each stream to its end."
+                f"Nothing to compare: saw {text.count(len(calls), 'model call')}"
+                + (f", and {unread:,} whose request could not be read" if unread else "")
+                + ". Calls must go through the real anthropic or openai client, so mock its "
+                "transport rather than its methods, and read each stream to its end."
             )
-        # A tracker of its own, given no usage: a mock's token counts prove nothing.
-        tracker, breaks, continued = Tracker(), [], False
-        for number, (seen, prompt) in enumerate(calls, 1):
-            reply = replace(seen.turn.reply, usage=None, first_pass=None)
-            verdict = tracker.judge(prompt, reply, name=seen.turn.conversation_id)
-            continued |= verdict.turn > 1
-            if miss := verdict.miss:
-                breaks.append(_Break(f"Call {number} breaks the prefix", miss, seen.stack))
-        if not (continued or breaks):
+        breaks: list[_Found] = []
+        sessions = set()
+        for number, exchange, prompt, stack in calls:
+            verdict = engine.turn(exchange, prompt).verdict
+            assert verdict  # the request was read, and the call has no error
+            sessions.add(verdict.session_id)
+            if verdict.miss:
+                title = f"Call {number} breaks the prefix"
+                breaks += [_Found(title, miss, stack) for miss in (verdict.miss, *verdict.also)]
+        if len(sessions) == len(calls) and not breaks:
             # No two calls look like one session, which must not pass for a stable one.
             breaks = [
-                _Break(f"Call {number} does not extend call {number - 1}", miss, seen.stack)
-                for number, ((_, earlier), (seen, later)) in enumerate(pairwise(calls), 2)
-                if (miss := first_break(earlier, later))
+                _Found(f"Call {number} does not extend call {before}", miss, stack)
+                for (before, _, earlier, _), (number, _, later, stack) in pairwise(calls)
+                for miss in every_break(earlier, later)
             ]
         _fail_on(breaks, allow)
 
 
-def _fail_on(breaks: list[_Break], allow: Collection[str]) -> None:
+def _request_only(exchange: Exchange) -> Exchange:
+    """A mock's token counts and errors prove nothing, so the engine judges by the prompts alone."""
+    reply = replace(exchange.reply, usage=None, first_pass=None, error=None)
+    return replace(exchange, reply=reply, error=None)
+
+
+def _fail_on(breaks: list[_Found], allow: Collection[str]) -> None:
     __tracebackhide__ = True
     allowed = {allow} if isinstance(allow, str) else set(allow)
     if unknown := allowed - CAUSES.keys():
@@ -127,15 +143,18 @@ def _fail_on(breaks: list[_Break], allow: Collection[str]) -> None:
     breaks = [each for each in breaks if each.miss.cause not in allowed]
     if not breaks:
         return
-    first_of_each: dict[str, _Break] = {}
+    # One fault shows again on every turn, and in a history at a later index each time.
+    distinct: dict[object, _Found] = {}
     for each in breaks:
-        first_of_each.setdefault(each.miss.cause, each)
+        distinct.setdefault((each.miss.cause, re.sub(r"\d+", "", each.miss.path or "")), each)
     output, blamer = io.StringIO(), Blamer()
     console = Console(file=output, width=100, color_system=None, force_jupyter=False)
-    for title, miss, stack in list(first_of_each.values())[:_MAX_SHOWN]:
+    for title, miss, stack in distinct.values():
         output.write(f"\n{title}:\n")
         show_break(console, miss.cause, Place.of(miss, blamer.blame(miss, Origin.here(stack))))
+    turns = text.count(len({each.title for each in breaks}), "turn")
+    causes = text.joined(dict.fromkeys(each.miss.cause for each in breaks))
     raise AssertionError(
-        f"The prompt's prefix changed in {text.count(len(breaks), 'turn')} "
-        f"({text.joined(first_of_each)}), which defeats the prompt cache.\n{output.getvalue()}"
+        f"The prompt's prefix changed in {turns} ({causes}), which defeats the prompt cache.\n"
+        + output.getvalue()
     )

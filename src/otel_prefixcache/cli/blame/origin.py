@@ -1,9 +1,10 @@
 """What only the calling process knows: which files are the program, and which line called."""
 
+import os
 import sys
 import sysconfig
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from msgspec import Struct
 _PACKAGE = Path(__file__).parents[2]
 _DEMO_AGENTS = _PACKAGE / "cli" / "demo" / "agents.py"
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_NEVER_BLAMED, _LIBRARY, _OWN = range(3)
 _INSTALLED = {"site-packages", "dist-packages"}
 _PLUMBING = {"anthropic", "openai", "wrapt", "httpx", "httpx2", "anyio", "opentelemetry"}
 
@@ -23,19 +25,24 @@ class Origin(Struct, frozen=True):
     @classmethod
     def here(cls, stack: Iterable[tuple[str, int]]) -> "Origin":
         frames = [(_absolute(file), line or 0) for file, line in stack if _rank(file)]
-        own = [frame for frame in frames if _rank(frame[0]) == 2]
-        # Reading __file__ as an attribute would make a lazy module load itself.
-        loaded = (_file_of(module) for module in list(sys.modules.values()))
-        modules = {_absolute(file) for file in loaded if file and _rank(file) == 2}
+        own = [frame for frame in frames if _rank(frame[0]) == _OWN]
         try:
             folder = str(Path.cwd())
         except OSError:  # it was deleted
             folder = "."
         # A program that was installed has no frames outside site-packages.
-        return cls(tuple(own or frames), tuple(sorted(modules)), folder)
+        return cls(tuple(own or frames), _own_modules(len(sys.modules)), folder)
+
+
+@lru_cache(maxsize=1)
+def _own_modules(_modules_loaded: int) -> tuple[str, ...]:
+    """Every call asks, so the answer is kept until the number of modules changes."""
+    files = (_file_of(module) for module in list(sys.modules.values()))
+    return tuple(sorted({_absolute(file) for file in files if file and _rank(file) == _OWN}))
 
 
 def _file_of(module: object) -> str | None:
+    """Reading __file__ as an attribute would make a lazy module load itself."""
     try:
         file = object.__getattribute__(module, "__dict__").get("__file__")
     except AttributeError:
@@ -50,12 +57,12 @@ def _absolute(file: str) -> str:
 
 @cache
 def _rank(file: str) -> int:
-    """2 for the program's own file, 1 for an installed package's, 0 for one never to blame."""
     path = Path(file)
     if path == _DEMO_AGENTS:
-        return 2
-    if path.is_relative_to(_PACKAGE) or not path.is_file():
-        return 0
+        return _OWN
+    # Path.is_file raises for a file that the program, after changing its user, may not see.
+    if path.is_relative_to(_PACKAGE) or not os.path.isfile(file):  # noqa: PTH113
+        return _NEVER_BLAMED
     if _INSTALLED.intersection(path.parts):
-        return 0 if _PLUMBING.intersection(path.parts) else 1
-    return 0 if path.is_relative_to(_STANDARD_LIBRARY) else 2
+        return _NEVER_BLAMED if _PLUMBING.intersection(path.parts) else _LIBRARY
+    return _NEVER_BLAMED if path.is_relative_to(_STANDARD_LIBRARY) else _OWN

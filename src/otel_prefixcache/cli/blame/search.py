@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 
 from otel_prefixcache.cli.blame import slots
 from otel_prefixcache.cli.blame.origin import Origin
-from otel_prefixcache.logs.recording import SourceLine
 from otel_prefixcache.model.breaks import Break, Excerpt
+from otel_prefixcache.model.turn import SourceLine
 
 _TEMPLATES = {
     *(".j2", ".jinja", ".jinja2", ".mustache", ".hbs", ".liquid", ".tmpl", ".tpl", ".template"),

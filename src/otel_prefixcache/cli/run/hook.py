@@ -3,20 +3,25 @@
 import os
 from functools import cache
 
-ADDRESS_VARIABLE = "OTEL_PREFIXCACHE_RUN_ADDRESS"
+DOORS_VARIABLE = "OTEL_PREFIXCACHE_RUN_ADDRESS"
+# A private folder, where a process that cannot send leaves a mark. sitecustomize.py has these too.
+FOLDER_VARIABLE = "OTEL_PREFIXCACHE_RUN_FOLDER"
+LOST_MARK, UNWATCHED_MARK = "lost-", "unwatched-"
 
 
 def attach() -> None:
-    if address := os.environ.get(ADDRESS_VARIABLE):
+    doors, folder = os.environ.get(DOORS_VARIABLE), os.environ.get(FOLDER_VARIABLE)
+    if doors and folder:
         import wrapt
 
         # Most processes that an agent starts are tools, which should not pay for our imports.
         for package in ("anthropic", "openai"):
-            wrapt.register_post_import_hook(lambda _: _start(address), package)
+            wrapt.register_post_import_hook(lambda _: _start(doors, folder), package)
 
 
 @cache
-def _start(address: str) -> None:
-    from otel_prefixcache.cli.run.sender import start
+def _start(doors: str, folder: str) -> None:
+    from otel_prefixcache.cli.run.sender import Sender
+    from otel_prefixcache.cli.run.watch import watch
 
-    start(address)
+    watch(Sender(doors, folder).send)

@@ -1,50 +1,114 @@
-"""Receives events over a private local socket, so that excerpts never touch the disk."""
+"""The command's side of `run`. Events come over local sockets, so no prompt touches the disk."""
 
+import asyncio
+import secrets
+import shutil
+import socket
+import tempfile
 import threading
-from contextlib import suppress
-from multiprocessing.connection import Client, Listener
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
-from otel_prefixcache.cli.blame.origin import Origin
+from otel_prefixcache.cli.run import hook
+from otel_prefixcache.cli.run.channel import LENGTH, PATIENCE, SECRET_BYTES, Door
 from otel_prefixcache.cli.run.events import Event
 
-_PATIENCE = 5.0  # seconds, for a sender that was stopped between connecting and sending
-_END = b"end"
+_BACKLOG = 1024
+_TRANSFER_SECONDS = 30  # for one event, whose sender may have been stopped halfway
+_decode = msgspec.msgpack.Decoder(Event).decode
 
 
-class EventListener:
-    """Each event has its own connection, which is safe across fork, threads and closed files."""
+class Listener:
+    """Passes each event to `take`, on a thread of its own. The counts are final after `close`.
 
-    def __init__(self) -> None:
-        self.events: list[Event] = []
-        self.unreadable = 0
-        self._listener = Listener(backlog=1024)
-        self.address = str(self._listener.address)
-        self._thread = threading.Thread(target=self._receive, daemon=True)
+    A Unix socket serves programs with a network of their own. A loopback port serves those that
+    cannot reach its file, having changed their user or root, or emptied the temporary folder.
+    """
+
+    def __init__(self, take: Callable[[Event], None]) -> None:
+        self.lost_calls = 0
+        self.unseen: list[str] = []
+        self._take = take
+        self._folder = Path(tempfile.mkdtemp(prefix="prefixcache-")).absolute()
+        self._doors = {
+            Door(
+                address, secrets.token_bytes(SECRET_BYTES), secrets.token_bytes(SECRET_BYTES)
+            ): server
+            for address, server in _listen(self._folder)
+        }
+        self.variables = {
+            hook.DOORS_VARIABLE: msgspec.json.encode(list(self._doors)).decode(),
+            hook.FOLDER_VARIABLE: str(self._folder),
+        }
+        self._transfers: set[asyncio.Task[None]] = set()
+        self._closing = asyncio.Event()
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._loop = self._runner.get_loop()
+        self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        """Connections are accepted in order, so everything sent before this call is kept."""
-        with suppress(OSError), Client(self.address) as connection:
-            connection.send_bytes(_END)
-            self._thread.join()
-        with suppress(OSError):  # the program may have emptied the temporary folder
-            self._listener.close()
+        """Everything that was sent before this call is kept."""
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
+        self.lost_calls += len(list(self._folder.glob(f"{hook.LOST_MARK}*")))
+        self.unseen = [
+            f"{mark.name.removeprefix(hook.UNWATCHED_MARK)}, in a Python without otel-prefixcache"
+            for mark in self._folder.glob(f"{hook.UNWATCHED_MARK}*")
+        ]
+        shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _receive(self) -> None:
-        decode = msgspec.json.Decoder(Event).decode
-        origins: dict[Origin | None, Origin | None] = {}
-        while True:
-            try:
-                with self._listener.accept() as connection:
-                    message = connection.recv_bytes() if connection.poll(_PATIENCE) else b""
-                if message == _END:
-                    return
-                event = decode(message)
-                # An origin lists every file of the program, and most misses share one.
-                origin = origins.setdefault(event.origin, event.origin)
-                self.events.append(replace(event, origin=origin))
-            except (EOFError, OSError, msgspec.DecodeError):
-                self.unreadable += 1
+    def _run(self) -> None:
+        with self._runner:
+            self._runner.run(self._serve())
+
+    async def _serve(self) -> None:
+        servers = [
+            await asyncio.start_server(partial(self._admit, door), sock=server, backlog=_BACKLOG)
+            for door, server in self._doors.items()
+        ]
+        await self._closing.wait()
+        for server in servers:
+            server.close()
+        await asyncio.gather(*self._transfers)
+
+    async def _admit(
+        self, door: Door, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        with closing(writer), suppress(EOFError, OSError, asyncio.CancelledError):
+            password = await asyncio.wait_for(reader.readexactly(SECRET_BYTES), PATIENCE)
+            # A sender that has hung up gave up waiting, and has counted its own event.
+            waiting = not (reader.at_eof() or self._closing.is_set())
+            if waiting and secrets.compare_digest(password, door.password):
+                writer.write(door.countersign)
+                self._transfers.add(transfer := asyncio.create_task(self._receive(reader)))
+                transfer.add_done_callback(self._transfers.discard)
+                await transfer
+
+    async def _receive(self, reader: asyncio.StreamReader) -> None:
+        try:
+            async with asyncio.timeout(_TRANSFER_SECONDS):
+                (length,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
+                message = await reader.readexactly(length)
+            self._take(_decode(message))
+        except (EOFError, OSError, MemoryError, msgspec.DecodeError):
+            self.lost_calls += 1
+
+
+def _listen(folder: Path) -> list[tuple[str | tuple[str, int], socket.socket]]:
+    """Either kind may be unavailable: the path too long, or the machine without a network."""
+    wanted: list[tuple[str | tuple[str, int], int]] = [(("127.0.0.1", 0), socket.AF_INET)]
+    if hasattr(socket, "AF_UNIX"):
+        wanted.insert(0, (str(folder / "socket"), socket.AF_UNIX))
+    servers = []
+    for address, family in wanted:
+        with suppress(OSError):
+            server = socket.create_server(address, family=family, backlog=_BACKLOG)
+            servers.append((server.getsockname(), server))
+    if not servers:
+        raise OSError("cannot listen here or on a loopback port")
+    return servers

@@ -8,18 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
-from otel_prefixcache.cli.run.hook import ADDRESS_VARIABLE
-
 _SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _WITNESS = "import os, signal; signal.signal(signal.SIGINT, signal.SIG_DFL); os.read(0, 1)"
 _WITNESS_SECONDS = 0.25
 
 
-def execute(command: list[str], address: str) -> int:
+def execute(command: list[str], variables: dict[str, str]) -> int:
     """Run it to its end, and return its exit code as a shell would report it."""
     startup = str(Path(__file__).with_name("startup"))
     path = os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"PYTHONPATH": path, ADDRESS_VARIABLE: address}
+    environment = os.environ | variables | {"PYTHONPATH": path}
     with _Relay() as relay:
         code = relay.follow(subprocess.Popen(command, env=environment, close_fds=False))
     return 128 - code if code < 0 else code

@@ -3,7 +3,10 @@
 Every Python that the program starts gets here, also one that lacks otel-prefixcache.
 """
 
+import atexit
+import os
 import sys
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
@@ -17,6 +20,13 @@ def _run_the_one_this_hides() -> None:
         spec.loader.exec_module(module)
 
 
+def _mark_unwatched_libraries(folder: str) -> None:
+    """Tells the command that this Python may have made calls. See hook.py for the names."""
+    for package in {"anthropic", "openai"}.intersection(sys.modules):
+        with suppress(OSError):
+            Path(folder, "unwatched-" + package).mkdir()
+
+
 try:
     _run_the_one_this_hides()
 finally:
@@ -24,3 +34,5 @@ finally:
         from otel_prefixcache.cli.run.hook import attach
 
         attach()
+    elif "OTEL_PREFIXCACHE_RUN_FOLDER" in os.environ:
+        atexit.register(_mark_unwatched_libraries, os.environ["OTEL_PREFIXCACHE_RUN_FOLDER"])
