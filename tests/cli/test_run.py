@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -187,6 +188,18 @@ agent.talk()
     done = cli("run", *python(code), env=served)
     assert done.stdout == "chat gpt-4o\n" * 2
     assert "1 session, 2 turns" in done.stderr
+
+
+def test_prices_set_in_the_programs_code_count_even_with_the_sdk_disabled(cli, served):
+    code = """
+import agent, otel_prefixcache
+prices = {"gpt-4o": {"input": 1e6, "output": 0, "cache_read": 1e6}}
+otel_prefixcache.PrefixCacheInstrumentor().instrument(prices=prices)
+agent.talk()
+"""
+    done = cli("run", *python(code), env=served | {"OTEL_SDK_DISABLED": "true"})
+    tokens = re.search(r"of ([\d,]+) input tokens", done.stderr)[1]
+    assert f"${tokens}.00" in done.stderr
 
 
 def test_it_works_around_opentelemetry_instrument(cli, served):

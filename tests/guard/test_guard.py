@@ -1,6 +1,7 @@
 import json
 import re
 import sys
+from contextlib import nullcontext
 
 import anthropic
 import pydantic
@@ -156,6 +157,18 @@ def test_intended_causes_can_be_allowed(prefixcache):
         prefixcache.assert_stable(allow=["compaction"])
     with pytest.raises(ValueError, match="unknown cause 'typo'"):
         prefixcache.assert_stable(allow=["typo"])
+
+
+@pytest.mark.parametrize("fault", [False, True])
+def test_a_stream_that_was_dropped_keeps_its_place(prefixcache, fault):
+    client, streams = SimulatedProvider().anthropic(), []
+    for request in requests(stamped) if fault else requests():
+        streams.append(client.messages.create(**request, stream=True))
+        if len(streams) != 2:
+            list(streams[-1])
+    streams[1].close()
+    with pytest.raises(AssertionError, match="system_changed") if fault else nullcontext():
+        prefixcache.assert_stable()
 
 
 def test_a_check_with_nothing_to_compare_fails(prefixcache):

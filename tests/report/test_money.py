@@ -37,6 +37,14 @@ def test_an_unknown_model_has_no_cost(report):
     assert [note["kind"] for note in result["notes"]] == ["unpriced"]
 
 
+def test_a_tier_with_no_listed_price_is_not_given_the_standard_one(report):
+    def cost(tier):
+        spans = [export(span("s", 1, 9000, 0, model="gpt-4o", service_tier=tier))]
+        return report.json(spans)["totals"]["cost_usd"]
+
+    assert (cost(None), cost("unheard-of")) == (approx(0.0225), None)
+
+
 def test_a_recorded_cost_stands(report):
     totals = report.json([export(span("s", 1, 10_000, 0, cost__usd=0.5))])["totals"]
     assert (totals["cost_usd"], totals["saved_usd"]) == (0.5, None)

@@ -94,8 +94,12 @@ def test_estimates_are_counted(report):
 def test_a_total_of_only_some_calls_says_so(report):
     spans = [export(*HEALTHY, span("own", 1, 9000, None, model="home-made"), *BLIND["no_usage"])]
     assert report.json(spans)["totals"]["coverage"] == {
-        "answered": 6, "tokens": 4, "hit_ratio": 3,
-        "misses": 2, "cost": 3, "ttft": 0,
+        "answered": 6,
+        "tokens": 4,
+        "hit_ratio": 3,
+        "misses": 2,
+        "cost": 3,
+        "ttft": 0,
     }
     said = " ".join(report(spans).out.split())
     assert "part of the 6 answered turns: tokens 4, hit ratio 3, cost 3, tokens lost" in said

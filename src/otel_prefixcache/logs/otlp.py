@@ -117,6 +117,7 @@ class _Fields(Struct, gc=False):
     cache_read: Count | None = field(default=None, name=names.TOKENS_CACHE_READ)
     cache_creation: Count | None = field(default=None, name=names.TOKENS_CACHE_CREATION)
     cache_creation_long: Count = field(default=0, name=names.TOKENS_CACHE_CREATION_LONG)
+    tier: str | None = field(default=None, name=names.SERVICE_TIER)
     output: Count | None = field(default=None, name=names.TOKENS_OUTPUT)
     missed: Count | None = field(default=None, name=names.TOKENS_MISSED)
     outcome: Outcome = field(default="unreported", name=names.OUTCOME)
@@ -171,7 +172,9 @@ def _record(span: _Span) -> Turn | Task | Gaps:
 
     usage = miss = verdict = excerpt = None
     if f.input is not None:
-        usage = Usage(f.input, f.cache_read, f.cache_creation, f.output, f.cache_creation_long)
+        usage = Usage(
+            f.input, f.cache_read, f.cache_creation, f.output, f.cache_creation_long, f.tier
+        )
     if f.before is not None or f.after is not None:
         before, after = f.before or "", f.after or ""
         excerpt = Excerpt(before, after, common_prefix(before, after))

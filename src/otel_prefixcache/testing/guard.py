@@ -26,6 +26,12 @@ from otel_prefixcache.report.terminal import show_break
 from otel_prefixcache.telemetry.observers import Observation, Stack
 
 
+class _Seen(NamedTuple):
+    exchange: Exchange
+    unfinished: tuple[Exchange, ...]
+    stack: Stack
+
+
 class _Found(NamedTuple):
     """A break, and the turn that has it."""
 
@@ -77,7 +83,7 @@ class PrefixGuard:
     """Watches the model calls made inside a `with` block. It is the `prefixcache` fixture."""
 
     def __init__(self) -> None:
-        self._calls: list[tuple[Exchange, Stack]] = []
+        self._calls: list[_Seen] = []
 
     def __enter__(self) -> Self:
         self._stop = watch(self._observe)
@@ -88,7 +94,8 @@ class PrefixGuard:
 
     def _observe(self, seen: Observation | Task) -> None:
         if isinstance(seen, Observation):
-            self._calls.append((_request_only(seen.exchange), seen.stack))
+            unfinished = tuple(map(_request_only, seen.unfinished))
+            self._calls.append(_Seen(_request_only(seen.exchange), unfinished, seen.stack))
 
     def assert_stable(self, *, allow: Collection[str] = ()) -> None:
         """Fail if a call changed the prefix that an earlier one sent, or if none could have.
@@ -98,9 +105,9 @@ class PrefixGuard:
         __tracebackhide__ = True
         engine = Engine()
         calls = [
-            (number, exchange, prompt, stack)
-            for number, (exchange, stack) in enumerate(self._calls, 1)
-            if (prompt := engine.read(exchange))
+            (number, seen, prompt)
+            for number, seen in enumerate(self._calls, 1)
+            if (prompt := engine.read(seen.exchange))
         ]
         if len(calls) < 2:
             unread = len(self._calls) - len(calls)
@@ -112,18 +119,20 @@ class PrefixGuard:
             )
         breaks: list[_Found] = []
         sessions = set()
-        for number, exchange, prompt, stack in calls:
-            verdict = engine.turn(exchange, prompt).verdict
+        for number, seen, prompt in calls:
+            verdict = engine.turn(seen.exchange, prompt, seen.unfinished).verdict
             assert verdict  # the request was read, and the call has no error
             sessions.add(verdict.session_id)
             if verdict.miss:
                 title = f"Call {number} breaks the prefix"
-                breaks += [_Found(title, miss, stack) for miss in (verdict.miss, *verdict.also)]
+                breaks += [
+                    _Found(title, miss, seen.stack) for miss in (verdict.miss, *verdict.also)
+                ]
         if len(sessions) == len(calls) and not breaks:
             # No two calls look like one session, which must not pass for a stable one.
             breaks = [
-                _Found(f"Call {number} does not extend call {before}", miss, stack)
-                for (before, _, earlier, _), (number, _, later, stack) in pairwise(calls)
+                _Found(f"Call {number} does not extend call {before}", miss, seen.stack)
+                for (before, _, earlier), (number, seen, later) in pairwise(calls)
                 for miss in every_break(earlier, later)
             ]
         _fail_on(breaks, allow)

@@ -29,7 +29,7 @@ class Analysis:
         if event.prices:
             self.settings = replace(self.settings, prices=self.settings.prices | event.prices)
         self._engine = self._engine or self._start_engine(event)
-        turn = self._engine.turn(event.exchange)
+        turn = self._engine.turn(event.exchange, unfinished=event.unfinished)
         if turn.verdict and turn.verdict.miss:
             # An origin lists every file of the program, and most misses share one.
             origin = self._origins.setdefault(event.origin, event.origin)

@@ -1,5 +1,7 @@
 """What an instrumented process tells `run` and `demo`."""
 
+from itertools import islice
+
 from msgspec import Struct
 
 from otel_prefixcache.cli.blame.origin import Origin
@@ -9,12 +11,15 @@ from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.model.turn import Task
 from otel_prefixcache.telemetry.observers import Observation
 
+_MOST_UNFINISHED = 3  # each is a whole request, and the likeliest comes first
+
 
 class Event(Struct, frozen=True, kw_only=True):
     """A finished call, or the end of a task."""
 
     task: Task | None = None
     exchange: Exchange | None = None
+    unfinished: tuple[Exchange, ...] = ()  # streams left open that this call may follow
     origin: Origin = Origin()
     # A program can set these in its code, where the command would not see them.
     prices: dict[str, Price] = {}
@@ -24,4 +29,10 @@ class Event(Struct, frozen=True, kw_only=True):
     def of(cls, seen: Observation | Task) -> "Event":
         if isinstance(seen, Task):
             return cls(task=seen)
-        return cls(exchange=seen.exchange, origin=Origin.here(seen.stack))
+        return cls(
+            exchange=seen.exchange,
+            unfinished=tuple(islice(seen.unfinished, _MOST_UNFINISHED)),
+            origin=Origin.here(seen.stack),
+            prices=seen.settings.prices,
+            cache_rules=seen.settings.cache_rules,
+        )
