@@ -18,7 +18,7 @@ from otel_prefixcache.capture.exits import ExitHooks
 from otel_prefixcache.capture.patches import Patches
 from otel_prefixcache.capture.recorder import Recorder
 from otel_prefixcache.capture.sdks import SDKS
-from otel_prefixcache.settings import Settings
+from otel_prefixcache.settings import Settings, sdk_is_disabled
 from otel_prefixcache.telemetry import metrics, observers
 from otel_prefixcache.telemetry.emitter import Emitter
 
@@ -33,7 +33,7 @@ class PrefixCacheInstrumentor(BaseInstrumentor):
         return ()
 
     def _instrument(self, **kwargs: Any) -> None:
-        if _sdk_is_disabled() and not observers.subscribed:
+        if sdk_is_disabled() and not observers.subscribed:
             observers.on_subscribe = partial(_install, kwargs)  # `run` and the guard need no SDK
         else:
             _install(kwargs)
@@ -86,10 +86,6 @@ class _Installation:
 
 
 _installed: _Installation | None = None
-
-
-def _sdk_is_disabled() -> bool:
-    return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
 
 
 def _install(options: dict[str, Any]) -> None:

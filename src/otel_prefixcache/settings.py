@@ -46,6 +46,10 @@ class Settings(Struct, frozen=True):
         return cls(**values)
 
 
+def sdk_is_disabled() -> bool:
+    return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+
+
 def _unquoted(text: str) -> str:
     """Docker's --env-file and a Compose list pass quotes on as part of the value."""
     return text[1:-1] if text.startswith(("'", '"')) and text.endswith(text[0], 1) else text

@@ -15,19 +15,18 @@ from tests.calls.styles import drain, result
 from tests.support.agents import FLAVOURS, Agent
 
 PACKAGE = Path(otel_prefixcache.__file__).parent
-# The wrappers are what catches the others' errors, and `session()` is the application's own call.
-UNGUARDED = (
-    "testing",
-    "capture/taps",
-    "capture/client",
-    "capture/lifetime",
-    "capture/interruptions",
-    "named_sessions",
-    "__init__",
-    "telemetry/errors",
+# `session()` is the application's own call, and the error handler is what the guards report to.
+UNGUARDED = ("testing", "named_sessions", "__init__", "telemetry/errors")
+# A fault is raised as a function is entered, so before any `try` of its own. These are the ones
+# that the SDKs call, and those whose own `try` or `finally` keeps the others' faults in.
+GUARDS = re.compile(
+    r"ClientHooks\.(_wrap_\w+\.<locals>\.\w+|_begin|_end)|_unrecorded"
+    r"|_tapped\.<locals>\.Tapped\.\w+|_AsyncChunks\.\w+"
+    r"|Listener\.(feed|flush|end)|Recorder\.end_task"
 )
-GUARDS = ("Recorder.finish", "Recorder._end", "Recorder.end_task")
 STAGES = {"capture", "wire", "engine", "telemetry"}
+# The span is not yet tracked when these run.
+BEFORE_THE_SPAN = ("Emitter.start", "at_start", "_span_name", "is_placeholder")
 SECRET = "words of the prompt"
 
 
@@ -39,7 +38,9 @@ def file_of(code):
 def on_each_function(visit):
     def trace(frame, event, argument):
         code = frame.f_code
-        if not file_of(code).startswith(("/", "<", *UNGUARDED)) and code.co_qualname not in GUARDS:
+        if not file_of(code).startswith(("/", "<", *UNGUARDED)) and not GUARDS.fullmatch(
+            code.co_qualname
+        ):
             visit(code)
 
     before = sys.gettrace()
@@ -109,7 +110,10 @@ def test_a_fault_in_any_function(flavour, caplog, subtests):
                 with on_each_function(strike):
                     assert application(flavour, requests) == bare
                 errors = recording.total("prefixcache.errors")
-            assert recording.started == len(recording.spans) >= len(requests)
+            # A fault in capture may lose a call. One in any later stage still leaves its span.
+            in_capture = file_of(target).startswith("capture/")
+            if not in_capture and target.co_qualname not in BEFORE_THE_SPAN:
+                assert recording.started == len(recording.spans) >= len(requests)
             assert SECRET not in caplog.text + "".join(span.to_json() for span in recording.spans)
             if target in struck:  # A cache can keep a function from being reached again.
                 assert 1 <= caplog.text.count("Internal error") <= errors

@@ -1,16 +1,20 @@
 """Mistakes that instrumentors are prone to, where no other test would catch them."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
+import openai
 import pytest
 
 import otel_prefixcache
-from otel_prefixcache.telemetry import names
+from otel_prefixcache.telemetry import names, observers
 from otel_prefixcache.testing import SimulatedProvider
 from tests.calls.apis import CHAT, DONE, MESSAGE_START, MESSAGES, QUESTION, TOKENS, chunk, event
 from tests.calls.harness import tokens_of
 from tests.calls.server import ScriptedServer, events
 from tests.support.verdicts import column, sessions
+from tests.surfaces.replies import LOOPBACK
 
 
 @pytest.fixture
@@ -99,7 +103,7 @@ def test_sessions_add_no_metric_series(span_of, telemetry):
 
 
 @pytest.mark.parametrize("is_next_turn", [True, False])
-def test_a_stream_left_open_ends_before_its_next_turn_and_no_other(telemetry, is_next_turn):
+def test_a_stream_left_open_is_followed_by_its_next_turn_and_never_ended(telemetry, is_next_turn):
     create = SimulatedProvider().openai().chat.completions.create
     question = CHAT.request["messages"]
     stream = create(**CHAT.streamed_request)
@@ -110,14 +114,42 @@ def test_a_stream_left_open_ends_before_its_next_turn_and_no_other(telemetry, is
     messages = [*question, *more, {"role": "user", "content": "Stop."}]
     with ThreadPoolExecutor() as elsewhere:  # as a server's next request would be
         elsewhere.submit(create, model="gpt-5.6", messages=messages).result()
+    assert len(telemetry.turns) == 1
     list(stream)
-    turns = telemetry.turns
-    if is_next_turn:
-        assert (sessions(turns), column(turns, "turn")) == ("aa", [1, 2])
-        assert "ttft" in turns[0]
-    else:
-        assert "ttft" in turns[1]
-        assert "tokens.input" in turns[1]
+    later, first = telemetry.turns
+    assert {"ttft", "tokens.input", "tokens.output"} <= first.keys()
+    expected = ("aa", [1, 2]) if is_next_turn else ("ab", [1, 1])
+    assert (sessions([first, later]), column([first, later], "turn")) == expected
+
+
+def test_which_open_streams_a_call_may_follow(telemetry):
+    create = SimulatedProvider().openai().chat.completions.create
+
+    def left_open(text):
+        stream = create(**CHAT.streamed_request | {"messages": [{"role": "user", "content": text}]})
+        next(event for event in stream if event.choices[0].delta.content)
+        return stream
+
+    def offered(seen):
+        if not seen.exchange.streamed:
+            texts.extend(json.loads(e.request)["messages"][0]["content"] for e in seen.unfinished)
+
+    texts, streams = [], [left_open("older"), left_open("newer"), create(**CHAT.streamed_request)]
+    still_read = left_open("still read")
+    with ThreadPoolExecutor() as elsewhere:
+        streams.append(elsewhere.submit(left_open, "another thread's").result())
+    with otel_prefixcache.session("someone else"):
+        streams.append(left_open("another name's"))
+    unsubscribe = observers.subscribe(offered)
+    hooks = {"request": [lambda _: next(still_read)]}
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=CHAT.reply))
+    http = httpx2.Client(transport=transport, event_hooks=hooks)
+    client = openai.OpenAI(api_key="dummy", base_url=LOOPBACK, http_client=http)
+    client.chat.completions.create(**CHAT.request)
+    unsubscribe()
+    assert texts == ["newer", "older", "another thread's"]
+    for stream in (*streams, still_read):
+        stream.close()
 
 
 def test_a_change_inside_deeply_nested_json_is_described(telemetry):

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+import time
 from collections import Counter
 from http.client import HTTPConnection
 from pathlib import Path
@@ -32,9 +33,18 @@ def otlp():
 
 
 @pytest.fixture
-def env(provider, otlp):
+def env(provider, otlp, tmp_path):
     with provider.serve() as url:
-        yield child_env(OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY="unused", **otlp.env)
+        folders = dict.fromkeys(("HOME", "TMPDIR", "XDG_RUNTIME_DIR"), str(tmp_path))
+        # Nothing is exported on a timer, so only a flush can deliver it.
+        slow = dict.fromkeys(("OTEL_BSP_SCHEDULE_DELAY", "OTEL_METRIC_EXPORT_INTERVAL"), "600000")
+        variables = folders | slow | otlp.env
+        yield child_env(OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY="unused", **variables)
+
+
+@pytest.fixture(scope="module")
+def programs():
+    return cached_venv("servers", "gunicorn", "uvicorn", "celery", extras="openai,distro")
 
 
 def assert_each_call_counts_once(provider, otlp, conversations):
@@ -60,6 +70,8 @@ def uncached_cost(calls):
         *((way, method) for way in WAYS for method in ("fork", "spawn")),
         ("with_a_terminated_pool", "forkserver"),
         ("with_os_fork", "fork"),
+        ("with_a_pool_that_replaces_its_workers", "fork"),
+        ("with_a_worker_blocked_in_c", "fork"),
     ],
 )
 def test_workers(provider, otlp, env, way, method):
@@ -69,15 +81,27 @@ def test_workers(provider, otlp, env, way, method):
     assert_each_call_counts_once(provider, otlp, WORKERS + 2)
 
 
-def test_gunicorn_with_preload(provider, otlp, env, tmp_path):
-    programs = cached_venv("gunicorn", "gunicorn", extras="openai,distro")
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = [programs / "opentelemetry-instrument", programs / "gunicorn", "--preload"]
-        command += ["--bind", f"fd://{listener.fileno()}", "--pythonpath", HERE]
+@pytest.mark.parametrize(
+    ("command", "conversations_at_start"),
+    [
         # Each worker is replaced after two requests, so several are forked, early and late.
-        command += ["--workers", "2", "--max-requests", "2", "workers:preloaded()"]
-        env |= {"HOME": str(tmp_path), "XDG_RUNTIME_DIR": str(tmp_path)}
-        with subprocess.Popen(command, env=env, cwd=tmp_path, pass_fds=[listener.fileno()]) as web:
+        ("gunicorn --preload --bind fd://{} --workers 2 --max-requests 2 workers:preloaded()", 1),
+        ("uvicorn --fd {} --lifespan off --workers 2 servers:asgi", 0),
+        ("uvicorn --fd {} --lifespan off servers:asgi", 0),
+    ],
+    ids=["gunicorn", "uvicorn with workers", "uvicorn"],
+)
+def test_a_web_server_is_stopped(
+    provider, otlp, env, programs, tmp_path, command, conversations_at_start
+):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        name, *arguments = command.format(listener.fileno()).split()
+        with subprocess.Popen(
+            [programs / "opentelemetry-instrument", programs / name, *arguments],
+            env=env | {"PYTHONPATH": str(HERE)},
+            cwd=tmp_path,
+            pass_fds=[listener.fileno()],
+        ) as web:
             try:
                 for number in range(7):
                     connection = HTTPConnection(*listener.getsockname(), timeout=120)
@@ -86,4 +110,22 @@ def test_gunicorn_with_preload(provider, otlp, env, tmp_path):
                     connection.close()
             finally:
                 web.terminate()
-    assert_each_call_counts_once(provider, otlp, 8)
+    assert_each_call_counts_once(provider, otlp, 7 + conversations_at_start)
+
+
+def test_celery_is_stopped(provider, otlp, env, programs, tmp_path):
+    (tmp_path / "queue").mkdir()
+    env |= {"PYTHONPATH": str(HERE), "QUEUE_FOLDER": str(tmp_path / "queue")}
+    send = "import servers; [servers.talk.delay(f'task{n}') for n in range(5)]"
+    run(programs / "python", "-c", send, env=env)
+    command = [programs / "opentelemetry-instrument", programs / "celery", "-A", "servers:queue"]
+    command += ["worker", "--concurrency=2", "--max-tasks-per-child=2", "--without-mingle"]
+    with subprocess.Popen(command, env=env, cwd=tmp_path) as celery:
+        try:
+            deadline = time.monotonic() + 90
+            while len(list(tmp_path.glob("*.done"))) < 5 and celery.poll() is None:
+                assert time.monotonic() < deadline
+                time.sleep(0.1)
+        finally:
+            celery.terminate()
+    assert_each_call_counts_once(provider, otlp, 5)

@@ -2,7 +2,10 @@
 
 import multiprocessing
 import os
+import signal
+import sqlite3
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 
 import openai
@@ -39,6 +42,27 @@ def with_a_closed_pool(context, names):
 def with_a_terminated_pool(context, names):
     with context.Pool(WORKERS) as pool:
         assert pool.map(converse, names) == names
+
+
+def with_a_pool_that_replaces_its_workers(context, names):
+    with context.Pool(1, maxtasksperchild=1) as pool:
+        assert sorted(pool.imap_unordered(converse, names)) == names
+
+
+def wait_for_lock(database):
+    sqlite3.connect(database, timeout=60).execute("begin exclusive")
+
+
+def with_a_worker_blocked_in_c(context, names):
+    database = os.path.join(os.environ["TMPDIR"], "locked.db")  # noqa: PTH118
+    with context.Pool(1) as pool:
+        holder = sqlite3.connect(database)
+        holder.execute("begin exclusive")
+        assert pool.map(converse, names) == names
+        assert pool.apply(signal.getsignal, [signal.SIGTERM]) == signal.SIG_DFL
+        pool.apply_async(wait_for_lock, [database]).wait(0.3)
+        left = time.monotonic()
+    assert time.monotonic() - left < 1
 
 
 def with_an_executor(context, names):

@@ -105,3 +105,26 @@ def test_a_script_that_makes_one_call_and_exits_counts_its_cost():
     (spend,) = (metric for metric in scope["metrics"] if metric["name"] == "prefixcache.cost.usd")
     expected = (sent * 2.5 + generated * 10) / 1e6
     assert spend["data"]["data_points"][0]["value"] == pytest.approx(expected)
+
+
+def test_a_task_with_an_unpriced_call_has_no_cost(telemetry):
+    client = SimulatedProvider().openai()
+    with otel_prefixcache.session("mixed") as task:
+        for model in ("gpt-4o", "house-model"):
+            client.responses.create(model=model, input="Hello")
+        task.succeeded()
+        client.responses.create(model="gpt-4o", input="Thanks")
+    assert telemetry.total("prefixcache.tasks") == 1
+    assert not telemetry.points("prefixcache.task.cost.usd")
+
+
+def test_a_task_costs_all_the_blocks_of_its_name(telemetry):
+    client = SimulatedProvider().openai()
+    for turn in range(6):
+        with otel_prefixcache.session("ticket") as task:
+            client.responses.create(model="gpt-4o", input="Hello")
+            if turn % 3 == 2:
+                task.succeeded()
+    assert telemetry.total("prefixcache.tasks") == 2
+    spent = telemetry.total("prefixcache.cost.usd")
+    assert telemetry.total("prefixcache.task.cost.usd") == pytest.approx(spent)

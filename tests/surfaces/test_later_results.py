@@ -8,6 +8,7 @@ import httpx2
 import openai
 import pytest
 
+from otel_prefixcache.telemetry import observers
 from tests.surfaces.replies import (
     ASK,
     CLAUDE,
@@ -145,6 +146,26 @@ def test_anthropic_results_async(telemetry, http):
 
     assert len(asyncio.run(read())) == 3
     assert_batch(telemetry, [(2, 5040, 4000, 14)], 0.00264)
+
+
+def test_a_large_file_is_one_span_for_each_model_and_is_observed_whole(telemetry, http):
+    models = [CLAUDE, "claude-sonnet-4-5", "house-model"]
+    results = [{"type": "succeeded", "message": message(model=model)} for model in models] * 1000
+    content = lines(*({"custom_id": "a", "result": result} for result in results))
+    client = scripted(http, httpx2.Response(200, content=content))
+    seen = []
+    unsubscribe = observers.subscribe(seen.append)
+    client.files.content("file-1")
+    unsubscribe()
+    assert [
+        (t["gen_ai.request.model"], t["batch.results"], tokens(t)) for t in telemetry.turns
+    ] == [(model, 1000, (4_520_000, 4_000_000, 7000)) for model in models]
+    # Half of: 20 plain at $3, 4,000 read at $0.30, 500 written at $3.75, 7 out at $15.
+    usd = pytest.approx(1000 * 0.00162)
+    assert [turn.get("cost.usd") for turn in telemetry.turns] == [usd, usd, None]
+    assert telemetry.total("prefixcache.turns") == 3000
+    assert telemetry.total("prefixcache.tokens") == 3000 * 4527
+    assert [each.exchange.reply.model for each in seen] == models * 1000
 
 
 def test_an_openai_output_file(telemetry, http):

@@ -16,7 +16,8 @@ KEY_HEADERS: Final = frozenset((b"authorization", b"x-api-key", b"api-key", b"x-
 _KEY: Final = re.compile(rb"(?:bearer +)?([\w+/=-]{24,512})", re.IGNORECASE)
 # Anthropic's OAuth tokens, Bedrock's short-term keys, OpenAI's client secrets, GitHub's app tokens.
 _SHORT_LIVED: Final = (b"sk-ant-oat", b"bedrock-api-key-", b"ek_", b"ghs_", b"ghu_", b"eyJ")
-_DIGIT_BESIDE_LETTER: Final = re.compile(rb"\d(?=[A-Za-z])|[A-Za-z](?=\d)")
+# A digit beside a letter, or capitals in the middle of a word.
+_MIXING: Final = re.compile(rb"\d(?=[A-Za-z])|[A-Za-z](?=\d)|[a-z](?=[A-Z]{2})")
 _LEAST_MIXING: Final = 4
 _LEAST_IRREGULAR_PAIRS: Final = 16
 
@@ -39,7 +40,7 @@ def _derive(header: bytes) -> bytes | None:
 
 def _looks_random(key: bytes) -> bool:
     """People make up keys from words, repeats, and runs such as 1234, abcd and a1b2c3."""
-    if len(_DIGIT_BESIDE_LETTER.findall(key)) < _LEAST_MIXING:
+    if len(_MIXING.findall(key)) < _LEAST_MIXING:
         return False
     irregular = {
         (first, second)

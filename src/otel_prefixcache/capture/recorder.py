@@ -109,27 +109,25 @@ class Recorder:
         except Exception as error:
             self.errors.internal("telemetry", error)
 
+    def notify(
+        self, exchange: Exchange, stack: observers.Stack, unfinished: Iterable[Exchange] = ()
+    ) -> None:
+        seen = observers.Observation(
+            exchange=exchange, stack=stack, settings=self.settings, unfinished=unfinished
+        )
+        self.errors.guarded("telemetry", observers.notify, seen)
+
     def _end(self, call: LiveCall, unfinished: Iterable[Exchange] = ()) -> None:
         """The span ends even if a stage fails."""
         ended, ended_ns = self.clock(), time.time_ns()
         try:
             exchange = call.exchange(ended)
-            prompt = None
             if observers.subscribed:
-                prompt = self.errors.guarded("analysis", self.engine.read, exchange)
-            turn = self.engine.turn(exchange, prompt, unfinished)
-            self.emitter.describe(call.span, turn, call.session)
-            if observers.subscribed:
-                observers.notify(
-                    observers.Observation(
-                        turn=turn,
-                        exchange=exchange,
-                        prompt=prompt,
-                        stack=call.stack,
-                        settings=self.settings,
-                        unfinished=unfinished,
-                    )
-                )
+                self.notify(exchange, call.stack, unfinished)
+            # Observers have an engine of their own, so they need none of this.
+            if not observers.subscribed or self.emitter.is_exporting():
+                turn = self.engine.turn(exchange, unfinished=unfinished)
+                self.emitter.describe(call.span, turn, call.session)
         except Exception as error:
             self.errors.internal("telemetry", error)
         finally:

@@ -71,7 +71,7 @@ class _Sum:
         if cost:
             self._priced = True
             self._usd += cost.usd
-            self._uncached_usd += cost.uncached_usd
+            self._uncached_usd += cost.uncached_usd or 0
 
     def end(self, recorder: Recorder) -> None:
         call = self.call
@@ -163,16 +163,7 @@ class BatchResults(Listener):
         total.add(reply.usage, cost)
         if observers.subscribed:
             exchange = replace(total.call.exchange(ended=None), api=api, reply=reply)
-            turn = recorder.engine.turn(exchange)
-            observers.notify(
-                observers.Observation(
-                    turn=turn,
-                    exchange=exchange,
-                    prompt=None,
-                    stack=total.call.stack,
-                    settings=recorder.settings,
-                )
-            )
+            recorder.notify(exchange, total.call.stack)
 
     def _end_sums(self) -> None:
         sums, self._sums = self._sums, {}

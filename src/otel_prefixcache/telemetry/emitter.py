@@ -13,7 +13,7 @@ from otel_prefixcache import __version__
 from otel_prefixcache.engine.verdict.causes import CAUSES
 from otel_prefixcache.model.turn import Task, Turn, Verdict
 from otel_prefixcache.named_sessions import Session
-from otel_prefixcache.settings import Settings
+from otel_prefixcache.settings import Settings, sdk_is_disabled
 from otel_prefixcache.telemetry import attributes, observers
 from otel_prefixcache.telemetry import names as n
 from otel_prefixcache.telemetry.errors import InternalErrors
@@ -92,11 +92,11 @@ class Emitter:
             if hasattr(provider, "force_flush"):
                 provider.force_flush(seconds * 1000)
 
-    def has_providers(self) -> bool:
-        return not all(map(is_placeholder, self._providers()))
+    def is_exporting(self) -> bool:
+        return not (sdk_is_disabled() or all(map(is_placeholder, self._providers())))
 
     def warn_if_nothing_is_exported(self) -> None:
-        if not (self.has_providers() or observers.subscribed):
+        if not (self.is_exporting() or observers.subscribed):
             self.errors.say_once("providers", _NO_PROVIDERS)
 
     def _providers(self) -> tuple[Any, Any]:

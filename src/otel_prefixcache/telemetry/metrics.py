@@ -111,7 +111,7 @@ class Metrics:
                         row[column] = (row[column] or 0) + tokens
             if cost:
                 totals[n.SPEND.name][model, turn.batch] += cost.usd
-                totals[n.UNCACHED_SPEND.name][model, turn.batch] += cost.uncached_usd
+                totals[n.UNCACHED_SPEND.name][model, turn.batch] += cost.uncached_usd or 0
             if verdict and verdict.reach and not turn.batch:
                 totals[n.CONTINUING_TURNS.name][model, basis, verdict.reach, bucket] += 1
             if verdict and verdict.missed and verdict.miss:

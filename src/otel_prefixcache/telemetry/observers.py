@@ -9,8 +9,7 @@ from typing import Final
 from msgspec import Struct
 
 from otel_prefixcache.model.exchange import Exchange
-from otel_prefixcache.model.prompt import Prompt
-from otel_prefixcache.model.turn import Task, Turn
+from otel_prefixcache.model.turn import Task
 from otel_prefixcache.settings import Settings
 
 Stack = tuple[tuple[str, int], ...]
@@ -18,9 +17,7 @@ _MOST_FRAMES: Final = 100
 
 
 class Observation(Struct, frozen=True, kw_only=True):
-    turn: Turn  # its miss holds the excerpt, whatever CAPTURE_EXCERPT says
     exchange: Exchange
-    prompt: Prompt | None
     stack: Stack  # the file and line of each frame that made the call, innermost first
     settings: Settings  # those that the program was instrumented with
     unfinished: Iterable[Exchange] = ()  # for `Engine.turn`

@@ -10,7 +10,6 @@ from typing import Annotated, Any, Final
 
 from msgspec import Meta, Struct
 
-from otel_prefixcache.model.exchange import Server
 from otel_prefixcache.model.model_names import plain_name
 from otel_prefixcache.model.reply import Usage
 from otel_prefixcache.model.turn import Cost, Turn
@@ -122,19 +121,6 @@ class PriceBook:
             if rates := self._rates(name, turn.reply.usage or Usage(0), turn):
                 return rates
         return None
-
-    loaded = True
-
-    def names(self, requested: str | None, served: str | None) -> tuple[str, ...]:
-        return self._names(requested, served)
-
-    def rates(self, model: str, tokens: int, batch: bool, tier: str | None) -> Rates | None:
-        turn = Turn(server=Server(""), model=model, batch=batch)
-        return self._rates(model, Usage(tokens, tier=tier), turn)
-
-    def cost(self, model: str, usage: Usage, missed: int | None, batch: bool) -> Cost | None:
-        rates = self.rates(model, usage.input, batch, usage.tier)
-        return _cost(rates, usage, missed or 0) if rates else None
 
     def _rates(self, model: str, usage: Usage, turn: Turn) -> Rates | None:
         started = turn.started

@@ -1,0 +1,126 @@
+"""What the instrumentation does to the process that it runs in."""
+
+import atexit
+import gc
+import json
+import signal
+import sys
+import threading
+import weakref
+
+import pytest
+import wrapt
+
+from otel_prefixcache.telemetry import observers
+from otel_prefixcache.testing import SimulatedProvider
+from tests.calls.harness import instrumented
+from tests.calls.test_lifecycle import sdk_members
+from tests.support.programs import child_env, run
+
+
+def ask(client=None, **request):
+    client = client or SimulatedProvider().openai()
+    return client.responses.create(**{"model": "gpt-4o", "input": "Hello"} | request)
+
+
+class Interrupted(Exception):
+    pass
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="this system has no interval timer")
+def test_no_signal_is_swallowed(telemetry):
+    def interrupt(*_):
+        raise Interrupted
+
+    document = json.dumps([[number] for number in range(5000)])
+    ask()
+    gc.collect()
+    before = signal.signal(signal.SIGVTALRM, interrupt)
+    try:
+        for _ in range(30):
+            with pytest.raises(Interrupted):
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
+                for _ in range(500):
+                    json.loads(document)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
+def test_nothing_of_ours_runs_when_a_finished_stream_is_collected(telemetry):
+    stream, files = ask(stream=True), set()
+    list(stream)
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    try:
+        del stream
+        gc.collect()
+    finally:
+        sys.setprofile(None)
+    assert [name for name in files if "otel_prefixcache/capture" in name] == []
+
+
+def test_no_handler_or_thread_is_added_and_uninstrument_leaves_nothing(monkeypatch):
+    def state():
+        handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+        return handlers, list(gc.callbacks), set(threading.enumerate())
+
+    class Clock:
+        def __call__(self):
+            return 0.0
+
+    at_exit = set()
+    monkeypatch.setattr(atexit, "register", lambda function, *_: at_exit.add(function))
+    monkeypatch.setattr(atexit, "unregister", at_exit.discard)
+    client, clock = SimulatedProvider().openai(), Clock()
+    before, held = state(), weakref.ref(clock)
+    with instrumented(clock=clock):
+        ask(client)
+        assert state() == before
+        assert at_exit
+    del clock
+    gc.collect()
+    assert (state(), at_exit, held()) == (before, set(), None)
+
+
+def test_import_hooks_do_not_pile_up(monkeypatch):
+    registered = []
+    monkeypatch.setattr(wrapt, "register_post_import_hook", lambda _, name: registered.append(name))
+    monkeypatch.delitem(sys.modules, "openai.resources.beta.responses.responses", raising=False)
+    for _ in range(3):
+        with instrumented():
+            pass
+    assert len(registered) == len(set(registered))
+
+
+@pytest.mark.slow
+def test_an_sdk_imported_after_uninstrument_is_left_alone():
+    program = """if True:
+        import sys
+        from otel_prefixcache import PrefixCacheInstrumentor
+        PrefixCacheInstrumentor().instrument()
+        PrefixCacheInstrumentor().uninstrument()
+        from openai._base_client import SyncAPIClient
+        print(hasattr(SyncAPIClient.request, "__wrapped__"), "genai_prices" in sys.modules)
+    """
+    assert run(sys.executable, "-c", program, env=child_env()).stdout.split() == ["False"] * 2
+
+
+@pytest.mark.parametrize("value", ["true", " TRUE "])
+def test_a_disabled_sdk_turns_everything_off(monkeypatch, caplog, value):
+    monkeypatch.setenv("OTEL_SDK_DISABLED", value)
+    monkeypatch.setenv("OTEL_PREFIXCACHE_MAX_MEMORY_MB", "a bad value, which would be logged")
+    before = sdk_members()
+    with instrumented():
+        ask()
+        assert sdk_members() == before
+    assert not [record for record in caplog.records if record.name == "otel_prefixcache"]
+
+
+def test_an_observer_needs_no_sdk(monkeypatch):
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+    seen = []
+    with instrumented():
+        unsubscribe = observers.subscribe(seen.append)
+        ask()
+        unsubscribe()
+    assert [each.exchange.reply.model for each in seen] == ["gpt-4o"]
