@@ -102,7 +102,7 @@ def test_a_total_of_only_some_calls_says_so(report):
         "ttft": 0,
     }
     said = " ".join(report(spans).out.split())
-    assert "part of the 6 answered turns: tokens 4, hit ratio 3, cost 3, tokens lost" in said
+    assert "part of the 6 answered turns: tokens (4), hit ratio (3), cost (3), waste (2)" in said
 
 
 def test_a_span_that_sums_a_batch_file_counts_as_its_results(report):

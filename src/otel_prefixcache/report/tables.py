@@ -44,11 +44,11 @@ def partial_totals(report: Report) -> str:
         "tokens": covered.tokens,
         "hit ratio": covered.hit_ratio,
         "cost": covered.cost,
-        "tokens lost and waste": covered.misses,
+        "waste": covered.misses,
         "TTFT": covered.ttft,
     }
     partial = text.joined(
-        f"{name} {n:,}" for name, n in figures.items() if 0 < n < covered.answered
+        f"{name} ({n:,})" for name, n in figures.items() if 0 < n < covered.answered
     )
     answered = text.count(covered.answered, "answered turn")
     return partial and f"Some totals cover only part of the {answered}: {partial}."

@@ -4,7 +4,8 @@ import os
 from functools import cache
 
 DOORS_VARIABLE = "OTEL_PREFIXCACHE_RUN_ADDRESS"
-# A private folder, where a process that cannot send leaves a mark. sitecustomize.py has these too.
+# A private folder, where a process that cannot send leaves a mark. sitecustomize.py repeats two
+# of these names, because it must work where this file cannot be imported.
 FOLDER_VARIABLE = "OTEL_PREFIXCACHE_RUN_FOLDER"
 LOST_MARK, UNWATCHED_MARK = "lost-", "unwatched-"
 

@@ -95,7 +95,7 @@ class Listener:
                 (length,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
                 message = await reader.readexactly(length)
             self._take(_decode(message))
-        except (EOFError, OSError, MemoryError, msgspec.DecodeError):
+        except Exception:  # whatever went wrong, the report must not pass for complete
             self.lost_calls += 1
 
 

@@ -8,7 +8,7 @@ import os
 import sys
 from contextlib import suppress
 from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
+from importlib.util import module_from_spec
 from pathlib import Path
 
 
@@ -27,12 +27,17 @@ def _mark_unwatched_libraries(folder: str) -> None:
             Path(folder, "unwatched-" + package).mkdir()
 
 
-try:
-    _run_the_one_this_hides()
-finally:
-    if find_spec("otel_prefixcache"):
+def _join_the_run() -> None:
+    try:
         from otel_prefixcache.cli.run.hook import attach
 
         attach()
-    elif "OTEL_PREFIXCACHE_RUN_FOLDER" in os.environ:
-        atexit.register(_mark_unwatched_libraries, os.environ["OTEL_PREFIXCACHE_RUN_FOLDER"])
+    except ImportError:  # it is not installed here, or is too old, or this user may not read it
+        if folder := os.environ.get("OTEL_PREFIXCACHE_RUN_FOLDER"):
+            atexit.register(_mark_unwatched_libraries, folder)
+
+
+try:
+    _run_the_one_this_hides()
+finally:
+    _join_the_run()
