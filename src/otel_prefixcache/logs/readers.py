@@ -8,6 +8,7 @@ from typing import Annotated, BinaryIO
 import msgspec
 from msgspec import Meta, Struct
 
+from otel_prefixcache import wire
 from otel_prefixcache.logs import otlp
 from otel_prefixcache.logs.files import BadInput, NotJson, each_value, open_text
 from otel_prefixcache.logs.recording import Point, Recording
@@ -42,6 +43,14 @@ def read(paths: Iterable[Path], watch: Callable[[BinaryIO], object] | None = Non
     for path in {path.resolve(): path for path in paths}.values():
         reader.read(path, watch)
     return reader.recording
+
+
+def _is_request(text: str) -> bool:
+    try:
+        wire.guess_api(msgspec.json.decode(text, type=dict))
+    except ValueError:
+        return False
+    return True
 
 
 class _Reader:
@@ -113,7 +122,7 @@ class _Reader:
         elif keys & {"input_total", "cached", "ttft_s"}:
             raise as_log
         elif not keys & {"resourceMetrics", "resourceLogs"}:
-            hint = ". To compare requests, use `diff`" if keys & {"messages", "input"} else ""
+            hint = ". To compare requests, use `diff`" if _is_request(text) else ""
             raise ValueError(f"unknown format. Expected {FORMATS}{hint}")
 
     def _take_batch_result(self, text: str) -> None:
