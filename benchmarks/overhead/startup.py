@@ -2,6 +2,7 @@
 
 With `both`, the SDKs are imported first, so that patching them is timed and importing them is not.
 Otherwise the contender comes first, as it does at launch, and the program imports that one SDK.
+Our price table loads with the first SDK, so only the figure for `both` includes it.
 """
 
 import json

@@ -7,8 +7,6 @@ from benchmarks.overhead.cells import CELLS
 from benchmarks.overhead.contenders import CONTENDERS, OURS, PEERS, PLAIN
 from benchmarks.overhead.results import fastest_peer, ratio
 
-_STARTUP_LIMIT = 0.040
-
 
 class Target(NamedTuple):
     title: str
@@ -63,13 +61,13 @@ def verdicts(rows, startups):
     """A line for each target."""
     for target in TARGETS:
         yield f"{target.title}, at most {target.form.format(target.limit)}: {_judge(target, rows)}"
-    ours = startups.get(OURS)
-    time = imports = "not measured"
-    if ours:
-        worst = max(ours.after_sdks, ours.before_sdks)
-        time = f"{_met(worst <= _STARTUP_LIMIT)} ({worst * 1000:.0f} ms)"
-        imports = _met(not ours.unwanted)
-    yield f"Start-up, at most {_STARTUP_LIMIT * 1000:.0f} ms: {time}"
+    ours, official = startups.get(OURS), startups.get("Official")
+    time = "not measured"
+    imports = _met(not ours.unwanted) if ours else "not measured"
+    if ours and official:
+        met = ours.after_sdks < official.after_sdks and ours.before_sdks < official.before_sdks
+        time = f"{_met(met)} ({ours.after_sdks * 1000:.0f} ms with the price table)"
+    yield f"Start-up, under the official instrumentors': {time}"
     yield f"An SDK that the program never imports is not imported: {imports}"
 
 

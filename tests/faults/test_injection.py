@@ -1,11 +1,16 @@
 """An exception is raised in each of our functions in turn, and the application never notices."""
 
 import asyncio
+import gc
+import gzip
+import json
 import re
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx2
+import openai
 import pytest
 
 import otel_prefixcache
@@ -13,6 +18,8 @@ from otel_prefixcache.testing import Failure, Reply, SimulatedProvider
 from tests.calls.harness import instrumented
 from tests.calls.styles import drain, result
 from tests.support.agents import FLAVOURS, Agent
+from tests.surfaces.replies import in_pieces, message, response, response_events, sse
+from tests.surfaces.test_websocket import base_url as base_url
 
 PACKAGE = Path(otel_prefixcache.__file__).parent
 # `session()` is the application's own call, and the error handler is what the guards report to.
@@ -21,8 +28,9 @@ UNGUARDED = ("testing", "named_sessions", "__init__", "telemetry/errors")
 # that the SDKs call, and those whose own `try` or `finally` keeps the others' faults in.
 GUARDS = re.compile(
     r"ClientHooks\.(_wrap_\w+\.<locals>\.\w+|_begin|_end)|_unrecorded"
-    r"|_tapped\.<locals>\.Tapped\.\w+|_AsyncChunks\.\w+"
-    r"|Listener\.(feed|flush|end)|Recorder\.end_task"
+    r"|_tapped\.<locals>\.Tapped\.\w+|_(AsyncChunks|Decoder|EndOnly)\.\w+"
+    r"|around(\.<locals>\.call\w*)?|install\.<locals>\.wrap\.<locals>\.connect"
+    r"|Listener\.(feed|flush|end)|BatchResults\.feed|Recorder\.end_task"
 )
 STAGES = {"capture", "wire", "engine", "telemetry"}
 # The span is not yet tracked when these run.
@@ -91,33 +99,75 @@ def application(flavour, requests):
     ]
 
 
+def other_ways_to_a_result(socket_url):
+    """A background response, a batch file, a compressed stream, a dropped one, and a WebSocket."""
+    line = {"custom_id": "a", "result": {"type": "succeeded", "message": message()}}
+    events = b"".join(b"data: %s\n\n" % json.dumps(e).encode() for e in response_events(response()))
+    zipped = {"content-type": "text/event-stream", "content-encoding": "gzip"}
+    replies = [
+        httpx2.Response(200, json=response(status="queued", background=True)),
+        httpx2.Response(200, json=response(background=True)),
+        httpx2.Response(200, json=response("resp_2", background=True)),
+        in_pieces(json.dumps(line).encode() + b"\n", "text/plain"),
+        httpx2.Response(200, headers=zipped, content=iter([gzip.compress(events)])),
+        sse(response_events(response())),
+    ]
+    http = httpx2.Client(transport=httpx2.MockTransport(lambda _: replies.pop(0)))
+    client = openai.OpenAI(api_key="dummy", base_url=socket_url, http_client=http)
+    request = {"model": "gpt-4o", "input": "Hello"}
+    seen = [client.responses.create(**request, background=True)]
+    seen += [client.responses.retrieve(name) for name in ("resp_1", "resp_2")]
+    with client.files.with_streaming_response.content("file-1") as file:
+        seen += file.iter_lines()
+    seen += client.responses.create(**request, stream=True)
+    seen.append(next(client.responses.create(**request, stream=True)))
+    gc.collect(1)
+    with client.responses.connect() as connection:
+        connection.response.create(**request)
+        seen += [connection.recv().type for _ in range(3)]
+    return repr(seen)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", [FLAVOURS[0], FLAVOURS[1], FLAVOURS[4]], ids=str)
 def test_a_fault_in_any_function(flavour, caplog, subtests):
-    requests, reached, struck = requests_of(flavour), {}, set()
-    bare = application(flavour, requests)
+    requests = requests_of(flavour)
+    struck = strike_each(lambda: application(flavour, requests), len(requests), caplog, subtests)
+    assert {file_of(code).split("/")[0] for code in struck} >= STAGES
+
+
+@pytest.mark.slow
+def test_a_fault_on_the_other_ways_to_a_result(base_url, caplog, subtests):
+    struck = strike_each(lambda: other_ways_to_a_result(base_url), 0, caplog, subtests, "capture/")
+    assert {file_of(code) for code in struck} >= {"capture/results.py", "capture/websocket.py"}
+
+
+def strike_each(program, calls, caplog, subtests, folder=""):
+    """Run the program once for each function under `folder` that it reaches, which then fails."""
+    bare, reached, struck = program(), {}, set()
     with instrumented(), on_each_function(reached.setdefault):
-        application(flavour, requests)
+        program()
 
     def strike(code):
         if code is target:
             struck.add(code)
             raise ZeroDivisionError(SECRET)
 
-    for target in reached:
+    for target in (code for code in reached if file_of(code).startswith(folder)):
         with subtests.test(f"{file_of(target)}: {target.co_qualname}"):
             caplog.clear()
             with instrumented(strict=False) as recording:
                 with on_each_function(strike):
-                    assert application(flavour, requests) == bare
+                    assert program() == bare
                 errors = recording.total("prefixcache.errors")
             # A fault in capture may lose a call. One in any later stage still leaves its span.
             in_capture = file_of(target).startswith("capture/")
             if not in_capture and target.co_qualname not in BEFORE_THE_SPAN:
-                assert recording.started == len(recording.spans) >= len(requests)
+                assert recording.started == len(recording.spans) >= calls
             assert SECRET not in caplog.text + "".join(span.to_json() for span in recording.spans)
             if target in struck:  # A cache can keep a function from being reached again.
                 assert 1 <= caplog.text.count("Internal error") <= errors
-    assert {file_of(code).split("/")[0] for code in struck} >= STAGES
+    return struck
 
 
 def test_a_price_list_that_cannot_be_loaded(monkeypatch, caplog):

@@ -172,7 +172,9 @@ class ClientHooks:
                         first.open_call.end()
                 return self._begin(client, (None, options), kwargs)
 
-            return around(attempt, before, self._end_further_request)(*args, **kwargs)
+            return around(attempt, before, self._end_further_request, self._guarded)(
+                *args, **kwargs
+            )
 
         return attempt_request
 

@@ -42,30 +42,32 @@ def around(
     method: Method,
     before: Callable[[Any], Any] | None,
     after: Callable[[Any, Any, BaseException | None], None],
+    guarded: Method,
 ) -> Method:
     """Wraps a bound method, sync or async. `before` gets its first argument.
 
-    `after` gets what `before` returned, and the method's result or error.
+    `after` gets what `before` returned, and the method's result or error. Both are run
+    through `guarded`, which keeps their faults from the caller.
     """
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        noted = before(args[0]) if before and args else None
+        noted = guarded(before, args[0]) if before and args else None
         try:
             result = method(*args, **kwargs)
         except BaseException as error:
-            after(noted, None, error)
+            guarded(after, noted, None, error)
             raise
-        after(noted, result, None)
+        guarded(after, noted, result, None)
         return result
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        noted = before(args[0]) if before and args else None
+        noted = guarded(before, args[0]) if before and args else None
         try:
             result = await method(*args, **kwargs)
         except BaseException as error:
-            after(noted, None, error)
+            guarded(after, noted, None, error)
             raise
-        after(noted, result, None)
+        guarded(after, noted, result, None)
         return result
 
     return call_async if iscoroutinefunction(method) else call

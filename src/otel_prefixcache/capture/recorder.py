@@ -50,6 +50,7 @@ class Recorder:
         )
         self.background: Background[LiveCall] = Background(memory // 8)
         self.emitter.reset(memory // 32)
+        self._used = False
         self.events = 0  # calls started and tasks ended
 
     def start(
@@ -135,12 +136,12 @@ class Recorder:
             call.span.end(ended_ns)
 
     def _next_event(self) -> int:
-        self.events += 1
-        number = self.events
-        if number == 1:
+        if not self._used:
+            self._used = True
             self.errors.guarded("hooks", self.emitter.warn_if_nothing_is_exported)
             self.errors.guarded("hooks", self.on_first_use)
-        return number
+        self.events += 1
+        return self.events
 
 
 def _baggage_name(parent: Context) -> str | None:

@@ -116,13 +116,13 @@ class _Socket:
 
         def after_recv(_: None, message: Any, error: BaseException | None) -> None:
             if error is None:
-                guarded(self.received, message)
+                self.received(message)
             elif type(error).__name__.startswith("ConnectionClosed"):
-                guarded(self.closed, error)  # a time-out or cancellation leaves the calls going
+                self.closed(error)  # a time-out or cancellation leaves the calls going
 
-        socket.send = around(socket.send, partial(guarded, self.sending), after_send)
-        socket.recv = around(socket.recv, None, after_recv)
-        socket.close = around(socket.close, None, lambda *_: guarded(self.closed))
+        socket.send = around(socket.send, self.sending, after_send, guarded)
+        socket.recv = around(socket.recv, None, after_recv, guarded)
+        socket.close = around(socket.close, None, lambda *_: self.closed(), guarded)
 
 
 def _read(message: Any) -> tuple[bytes, _Event]:
@@ -134,6 +134,8 @@ def _read(message: Any) -> tuple[bytes, _Event]:
 
 
 def install(recorder: Recorder, patches: Patches, module: ModuleType) -> None:
+    guarded = partial(recorder.errors.guarded, "hooks")
+
     def watch(manager: Any, socket: Any) -> None:
         client = next(value for name, value in vars(manager).items() if name.endswith("__client"))
         _Socket(recorder, client, patches).watch(socket)
@@ -142,9 +144,9 @@ def install(recorder: Recorder, patches: Patches, module: ModuleType) -> None:
         def connect(manager: Any, *args: Any, **kwargs: Any) -> Any:
             def after(_: None, socket: Any, error: BaseException | None) -> None:
                 if error is None and patches.active:
-                    recorder.errors.guarded("hooks", watch, manager, socket)
+                    watch(manager, socket)
 
-            return around(bind(manager, type(manager)), None, after)(*args, **kwargs)
+            return around(bind(manager, type(manager)), None, after, guarded)(*args, **kwargs)
 
         return connect
 
