@@ -61,7 +61,7 @@ def verdicts(rows, startups):
     """A line for each target."""
     for target in TARGETS:
         yield f"{target.title}, at most {target.form.format(target.limit)}: {_judge(target, rows)}"
-    ours, official = startups.get(OURS), startups.get("Official")
+    ours, official = startups.get(OURS), startups.get("official")
     time = "not measured"
     imports = _met(not ours.unwanted) if ours else "not measured"
     if ours and official:
