@@ -2,17 +2,16 @@
 
 import pytest
 
-from otel_prefixcache.engine.verdict.patterns import Curve
+from otel_prefixcache.engine.verdict.patterns import pattern_of_counts
 
 
 def pattern(head, growth, turns, read):
     """`read` is given the turn, from 2, and the previous turn's input."""
-    curve = Curve()
-    curve.add(head + growth, 0)
+    counts = [(head + growth, 0)]
     for turn in range(2, turns + 1):
         previous = head + growth * (turn - 1)
-        curve.add(previous + growth, read(turn, previous))
-    return curve.pattern
+        counts.append((previous + growth, read(turn, previous)))
+    return pattern_of_counts(counts)
 
 
 @pytest.mark.parametrize(("head", "growth"), [(1500, 600), (8000, 600), (60_000, 4000)])

@@ -2,36 +2,45 @@
 
 import json
 from collections import Counter
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import pytest
 
-from otel_prefixcache.engine.tracker import Tracker
-from otel_prefixcache.engine.verdict.patterns import Curve
-from otel_prefixcache.wire import DIALECTS, Unreadable, read_prompt
-from otel_prefixcache.wire.streams import BodyReader, StreamReader
+from otel_prefixcache.engine.core import Engine
+from otel_prefixcache.engine.verdict.patterns import extended
+from otel_prefixcache.model.exchange import Exchange, Route, Server
+from otel_prefixcache.model.state import Curve
+from otel_prefixcache.wire import reply_reader
 
 SERVER_SIDE = ("previous_response_id", "conversation")
 APIS = {"completions": "chat", "responses": "responses", "compact": "responses"}
 
 
+def exchanges(recording):
+    for recorded in recording["exchanges"]:
+        api = APIS.get(recorded["url"].partition("?")[0].rpartition("/")[2], "messages")
+        streamed = not recorded["response"].lstrip().startswith("{")
+        reader = reply_reader(api, b"", streamed, float)
+        reader.feed(recorded["response"].encode())
+        yield Exchange(
+            api=api,
+            server=Server("recorded"),
+            route=Route(),
+            request=recorded["request"].encode(),
+            reply=reader.finish(),
+            error=None if recorded["status"] == 200 else str(recorded["status"]),
+            started=recorded.get("t"),
+            answered=recorded.get("t"),
+        )
+
+
 def judged(recording):
     """The request, reply and verdict of each call that was answered."""
-    tracker = Tracker()
-    for exchange in recording["exchanges"]:
-        api = APIS.get(exchange["url"].partition("?")[0].rpartition("/")[2], "messages")
-        whole = exchange["response"].lstrip().startswith("{")
-        reader = BodyReader(DIALECTS[api]) if whole else StreamReader(DIALECTS[api], float)
-        reader.feed(exchange["response"].encode())
-        reply = reader.finish()
-        try:
-            prompt = read_prompt(api, exchange["request"].encode())
-        except Unreadable:
-            continue
-        if exchange["status"] == 200 and not reply.error:
-            at = exchange.get("t") or 0
-            verdict = tracker.judge(prompt, reply, started=at, answered=at)
-            yield json.loads(exchange["request"]), reply, verdict
+    engine = Engine()
+    for exchange in exchanges(recording):
+        turn = engine.turn(exchange)
+        if turn.verdict:
+            yield json.loads(exchange.request), turn.reply, turn.verdict
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +54,8 @@ def curves(recorded):
     found = []
     for session in recorded("curves.jsonl.gz"):
         counts = [(turn["input_total"], turn["cache_read"]) for turn in session["turns"]]
-        curve = Curve()
-        found.append((counts, [curve.add(*turn) or curve.pattern for turn in counts]))
+        shapes = accumulate(counts, lambda curve, turn: extended(curve, *turn), initial=Curve())
+        found.append((counts, [curve.pattern for curve in shapes][1:]))
     return found
 
 
@@ -66,6 +75,19 @@ def test_a_turn_that_read_its_predecessors_whole_input_is_no_miss(recordings):
     print(outcomes)
     assert outcomes.total() > 100
     assert outcomes["miss"] == 0
+
+
+def test_a_hit_is_hardly_ever_a_miss_when_judged_alone(recorded):
+    alone = Counter()
+    for recording in recorded("exchanges.jsonl.gz"):
+        engine = Engine()
+        for exchange in exchanges(recording):
+            verdict = engine.turn(exchange).verdict
+            if verdict and verdict.outcome == "hit":
+                alone[Engine().turn(exchange).verdict.outcome] += 1
+    print(alone)
+    assert alone.total() > 500
+    assert alone["miss"] <= 0.005 * alone.total()
 
 
 def test_a_call_that_only_appends_continues_its_session(recordings):

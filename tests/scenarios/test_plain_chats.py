@@ -152,5 +152,8 @@ def test_one_shot_calls_with_examples(provider, turns, flavour, fault):
             FAULTS[fault].strike(chat)
         chat.history = [*examples, Message("user", prose(chat.rng, 600))]
         chat.send("positive")
-    assert misses(turns()) == (dict.fromkeys(range(2, 8), "system_changed") if fault else {})
+    found = misses(turns())
+    # Until a second call repeats them, examples look like a session that another worker began.
+    assert found.pop(1, "unexplained") == "unexplained"
+    assert found == (dict.fromkeys(range(2, 8), "system_changed") if fault else {})
     assert set(column(turns(), "pattern")) == {"undetermined"}

@@ -87,7 +87,7 @@ def test_sessions_first_seen_in_the_middle_of_one_script(send, turns, named):
         for turn in range(3, 6):
             for task in "ABC":
                 send([f"Task {task}", *script(turn, lambda _: "x" * 3000, "ok")[1:]])
-    assert (sessions(turns()), misses(turns())) == ("abc" * 3, {})
+    assert (sessions(turns()), misses(turns())) == ("abc" * 3, {1: "unexplained"})
 
 
 @pytest.mark.parametrize("stamp", ["", "10:0{}\n"])
@@ -122,7 +122,7 @@ def test_one_shot_calls_with_examples_of_their_own_stay_apart_under_a_name(send,
     with scope(named=True):
         for call in range(4):
             send([question(2 * call), "positive", question(2 * call + 1)])
-    assert (sessions(turns()), misses(turns())) == ("abcd", {})
+    assert (sessions(turns()), misses(turns())) == ("abcd", {1: "unexplained"})
 
 
 @pytest.mark.parametrize(

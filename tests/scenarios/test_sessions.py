@@ -368,11 +368,13 @@ def test_asking_again_is_the_same_session(provider, turns, flavour, tail):
 
 
 @every_flavour
-def test_joining_a_conversation_late_has_no_baseline(provider, turns, flavour):
+def test_joining_a_conversation_late_is_judged_from_the_request(provider, turns, flavour):
     agent = Agent(provider, flavour).run_elsewhere(3)
     provider.evict()
     agent.run(2)
-    assert column(turns(), "outcome") == ["cold", "hit"]
+    assert misses(turns()) == {1: "unexplained"}
+    assert column(turns(), "basis") == ["request", "turn"]
+    assert column(turns(), "turn") == [4, 5]
 
 
 @every_flavour

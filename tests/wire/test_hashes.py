@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from otel_prefixcache.engine.hashes import Fingerprinter
+from otel_prefixcache.engine.hashes import layer_hashes, shared_key
 from otel_prefixcache.wire import read_prompt
 
 MARKER = {"cache_control": {"type": "ephemeral"}}
@@ -34,8 +34,8 @@ REQUEST = {
 }
 
 
-def hashes(request, api="messages", key=None, process=b"one"):
-    return Fingerprinter(key, process).hashes(read_prompt(api, json.dumps(request).encode()))
+def hashes(request, api="messages", key=None, secret=b"one"):
+    return layer_hashes(read_prompt(api, json.dumps(request).encode()), shared_key(key, secret))
 
 
 def backwards(value):
@@ -74,6 +74,11 @@ EDITS = {
     "input order": (lambda r: block(r, 1).update(input={"b": 2, "a": 1}), "history"),
     "number format": (lambda r: block(r, 1).update(input={"a": 1.0, "b": 2}), "history"),
     "a user's own cache_control": (lambda r: block(r, 1)["input"].update(MARKER), "history"),
+    "a block's status": (lambda r: block(r, 1).update(status="completed", index=0), None),
+    "a status inside a result": (
+        lambda r: block(r, 2).update(content=[{"type": "text", "text": "Found"}, {"status": 1}]),
+        "history",
+    ),
     "tail": (lambda r: block(r, 2, 1).update(text="It is one"), "tail"),
     "budget": (lambda r: r["thinking"].update(budget_tokens=3000), "settings"),
 }
@@ -104,14 +109,14 @@ def test_empty_layers_are_absent(api, field, roles, layers):
     assert list(hashes({"model": "m", field: turns}, api)) == layers.split()
 
 
-def test_without_a_key_only_the_head_compares_across_processes():
-    one, other = hashes(REQUEST), hashes(REQUEST, process=b"other")
-    assert [layer for layer in one if one[layer] == other[layer]] == ["tools", "system"]
+@pytest.mark.parametrize("secret", [b"other", None])
+def test_no_layer_compares_across_secrets(secret):
+    assert not set(hashes(REQUEST).values()) & set(hashes(REQUEST, secret=secret).values())
 
 
 def test_a_key_covers_every_layer_in_every_process():
     keyed = hashes(REQUEST, key="k" * 100)
-    assert keyed == hashes(REQUEST, key="k" * 100, process=b"other")
+    assert keyed == hashes(REQUEST, key="k" * 100, secret=b"other")
     for unlike in (hashes(REQUEST), hashes(REQUEST, key="another")):
         assert not set(keyed.values()) & set(unlike.values())
 

@@ -6,9 +6,8 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from otel_prefixcache.model.exchange import Route
 from otel_prefixcache.wire import DIALECTS, read_prompt
-from otel_prefixcache.wire.requests import RequestReader
+from otel_prefixcache.wire.checkpoints import CheckpointReader
 
 # Text that looks like the structure around it.
 SNIPPETS = ['"messages":[', '"input":[', "]", "},{", "é✓", '\\"', "settled", "word " * 40]
@@ -23,7 +22,7 @@ def text(rng):
 class Conversation:
     def __init__(self, rng, api):
         self.rng, self.api = rng, api
-        self.field = DIALECTS[api].messages_field
+        self.field = DIALECTS[api].request.messages_field
         self.fields = {"model": "m", "tools": [self.tool() for _ in range(3)]}
         self.turns = [self.turn(number) for number in range(rng.choice([1, 40]))]
         self.order = [self.field]
@@ -73,7 +72,7 @@ class Conversation:
             content = self.rng.choice([self.fields["system"], [{"type": "text"}, {"role": "x"}]])
             turns.insert(0, {"role": "system", "content": content})
         request = dict.fromkeys(self.order) | self.fields | {self.field: turns}
-        separators = self.rng.choices([(",", ":"), (", ", ":"), (", ", ": ")], [18, 1, 1])[0]
+        separators = self.rng.choices([(",", ":"), (", ", ":"), (", ", ": ")], [12, 1, 7])[0]
         return json.dumps(request, separators=separators, ensure_ascii=False).encode()
 
 
@@ -86,14 +85,14 @@ def everything(prompt):
 @pytest.mark.parametrize("seed", range(4))
 def test_an_incremental_read_equals_a_full_one(api, seed, memory):
     rng = random.Random(seed)
-    reader = RequestReader(memory)
+    reader = CheckpointReader(memory)
     conversations = [Conversation(rng, api) for _ in range(3)]
     conversations[1].turns = list(conversations[0].turns)
     for _ in range(120):
         conversation = rng.choice(conversations)
         conversation.step()
         body = conversation.body()
-        prompt = reader.read(DIALECTS[api], body, Route())
+        prompt = read_prompt(api, body, reader=reader)
         assert everything(prompt) == everything(read_prompt(api, body))
         respelled = read_prompt(api, json.dumps(json.loads(body), indent=1).encode())
         assert everything(prompt)[1] == everything(respelled)[1]
@@ -104,7 +103,6 @@ def test_an_incremental_read_equals_a_full_one(api, seed, memory):
 @pytest.mark.parametrize("marker", MARKERS)
 @pytest.mark.parametrize("inner", [None, {"type": "ephemeral", "ttl": "1h"}])
 def test_a_marker_reads_the_same_wherever_it_stands_in_its_block(marker, inner):
-    """One at the very end of a message is cut off before the message is parsed."""
     found = [{"type": "text", "text": "Found", "cache_control": inner}]
     result = {"type": "tool_result", "tool_use_id": "t1", "content": found}
 

@@ -25,10 +25,9 @@ from otel_prefixcache.capture.results import BACKGROUND_URL, BATCH_URL, BatchRes
 from otel_prefixcache.capture.sdks import Sdk
 from otel_prefixcache.capture.taps import headers_of, request_headers, tap
 from otel_prefixcache.model.exchange import Api, Route, Server
-from otel_prefixcache.wire import DIALECTS, bedrock
-from otel_prefixcache.wire.chat import is_usage_chunk
-from otel_prefixcache.wire.dialect import text_of
+from otel_prefixcache.wire import DIALECTS, reply_reader
 from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
+from otel_prefixcache.wire.values import text_of
 
 _MOST_SERVERS: Final = 256
 _WANTED_HEADERS: Final = KEY_HEADERS | {b"anthropic-beta"}
@@ -250,8 +249,9 @@ class ClientHooks:
         headers = headers_of(response)
         self._note_request(running, headers.get(self._sdk.workspace_header))
         open_call.reader = self._reader(call.api, headers, call.streamed)
-        if running.hides_usage and isinstance(open_call.reader, StreamReader):
-            open_call.hidden_usage = UsageChunkFilter(is_usage_chunk)
+        asked = DIALECTS[call.api].usage_request
+        if asked and running.hides_usage and isinstance(open_call.reader, StreamReader):
+            open_call.hidden_usage = UsageChunkFilter(asked.is_answer)
         open_call.tapped = tap(response, headers, open_call)
 
     def _listen_for_results(self, client: Any, arguments: dict[str, Any]) -> None:
@@ -272,20 +272,14 @@ class ClientHooks:
     def _reader(
         self, api: Api, headers: dict[bytes, bytes], streamed: bool
     ) -> StreamReader | BodyReader:
-        content_type = headers.get(b"content-type", b"")
-        if not streamed and not content_type.startswith(b"text/event-stream"):
-            return BodyReader(DIALECTS[api])
-        framed = content_type.startswith(bedrock.CONTENT_TYPE)
-        return (bedrock.FrameReader if framed else StreamReader)(
-            DIALECTS[api], self._recorder.clock
-        )
+        return reply_reader(api, headers.get(b"content-type", b""), streamed, self._recorder.clock)
 
     def _note_request(self, running: _Request, workspace: bytes | None = None) -> None:
         call, request = running.open_call.call, running.sent
         if request is not None and call.body is None:
             call.body = getattr(request, "_content", None)
             headers = request_headers(request, _WANTED_HEADERS)
-            betas = headers.get(b"anthropic-beta") if call.api == "messages" else None
+            betas = headers.get(DIALECTS[call.api].betas_header or b"")
             call.secret = secret_of(headers)
             call.route = Route(
                 model=call.route.model,
@@ -313,13 +307,14 @@ _NO_OPTIONS: Final[dict[str, Any]] = {}
 def _asking_for_usage(running: _Request, options: Any) -> Any:
     """A copy of a chat stream's options that asks for usage, unless the caller has."""
     call = running.open_call.call
-    if call.api != "chat" or not call.streamed or not isinstance(options.json_data, dict):
+    ask = DIALECTS[call.api].usage_request
+    if not (ask and call.streamed and isinstance(options.json_data, dict)):
         return None
     extra = dict(options.extra_json or {})
-    given = extra.get("stream_options") or options.json_data.get("stream_options") or {}
-    if given.get("include_usage"):
+    added = ask.fields(options.json_data | {name: each for name, each in extra.items() if each})
+    if added is None:
         return None
     options = copy(options)
-    options.extra_json = extra | {"stream_options": {**given, "include_usage": True}}
+    options.extra_json = extra | added
     running.hides_usage = True
     return options

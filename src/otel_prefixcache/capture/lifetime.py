@@ -15,6 +15,7 @@ from otel_prefixcache.capture.peers import is_suppressed, unsuppressed
 from otel_prefixcache.capture.recorder import Recorder
 from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.model.reply import Reply
+from otel_prefixcache.wire import DIALECTS
 from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
 
 _open: Final[dict["Listener", None]] = {}
@@ -132,7 +133,7 @@ class OpenCall(Listener):
                 call.reply, call.first_token = self.read_reply(), reader.first_token
                 if reader.unreadable and not call.error:
                     recorder.errors.unreadable("reply")
-                if call.api == "chat" and reader.complete and not call.reply.usage:
+                if DIALECTS[call.api].usage_request and reader.complete and not call.reply.usage:
                     recorder.errors.say_once("usage", _NO_USAGE)
         except Exception as fault:
             recorder.errors.internal("reply", fault)
@@ -153,7 +154,9 @@ class OpenCall(Listener):
         if not isinstance(reader, StreamReader) or reader.first_token is None:
             return None
         first_token = self.call.epoch + reader.first_token
-        return replace(exchange, reply=reader.so_far(), first_token=first_token)
+        return replace(
+            exchange, reply=reader.so_far(b"".join(self._unread)), first_token=first_token
+        )
 
 
 class _StreamsLeftOpen:

@@ -19,8 +19,9 @@ from otel_prefixcache.capture.recorder import Recorder
 from otel_prefixcache.capture.sdks import OPENAI
 from otel_prefixcache.model.exchange import Route
 from otel_prefixcache.wire import DIALECTS
-from otel_prefixcache.wire.dialect import MALFORMED, text_of
+from otel_prefixcache.wire.dialect import MALFORMED
 from otel_prefixcache.wire.streams import StreamReader, as_event
+from otel_prefixcache.wire.values import text_of
 
 MODULES: Final = (
     "openai.resources.responses.responses",
@@ -94,7 +95,7 @@ class _Socket:
         call.streamed, call.secret = True, self._secret
         call.route = Route(model=call.route.model, endpoint=self._endpoint)
         open_call = OpenCall(self._recorder, call)
-        open_call.reader = StreamReader(DIALECTS["responses"], self._recorder.clock)
+        open_call.reader = StreamReader(DIALECTS["responses"].reply, self._recorder.clock)
         open_call.end_with(self)
         self._lanes.setdefault(event.stream_id, deque()).append(open_call)
         return open_call

@@ -16,10 +16,10 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
+from otel_prefixcache.engine.diff.comparison import every_break
 from otel_prefixcache.engine.verdict.causes import CAUSES
 from otel_prefixcache.logs import otlp, readers, requests
 from otel_prefixcache.logs.files import BadInput, naming
-from otel_prefixcache.logs.pending import every_break
 from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.report import progress, terminal, text
 from otel_prefixcache.report.findings import Place

@@ -1,24 +1,23 @@
 """The one way from an exchange to a turn, which every front end takes."""
 
-import os
-import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Final
 
 from msgspec.structs import replace
 
-from otel_prefixcache.engine.hashes import Fingerprinter
+from otel_prefixcache.engine.hashes import layer_hashes, shared_key
 from otel_prefixcache.engine.pricing.prices import WINDOW_SHARES, PriceBook
-from otel_prefixcache.engine.tracker import Tracker
+from otel_prefixcache.engine.tracker import Answered, Tracker
+from otel_prefixcache.engine.verdict.expectation import seconds_between
 from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.model.prompt import Prompt
+from otel_prefixcache.model.state import Sent
 from otel_prefixcache.model.turn import Turn, Verdict
-from otel_prefixcache.wire import DIALECTS, Unreadable
-from otel_prefixcache.wire.requests import RequestReader
+from otel_prefixcache.wire import Unreadable, read_prompt
+from otel_prefixcache.wire.checkpoints import CheckpointReader
 
 MAX_NAME: Final = 256
-_PROCESS_KEY: Final = os.urandom(32)
 
 
 def _raise(_stage: str, error: Exception) -> None:
@@ -42,20 +41,19 @@ class Engine:
         on_error: Callable[[str, Exception], None] = _raise,
         on_unhealthy: Callable[[Verdict], None] | None = None,
     ) -> None:
-        self._lock = threading.RLock()
-        self._reader = RequestReader(memory * 2 // 7)
-        self._tracker = Tracker(memory * 9 // 14, rules, on_unhealthy)
-        self._hashes = Fingerprinter(hash_key, _PROCESS_KEY).hashes
+        self._reader = CheckpointReader(memory * 2 // 7)
+        self._tracker = Tracker(memory * 5 // 7, rules)
+        self._hash_key = hash_key
         self._prices = prices
         self._on_error = on_error
+        self._on_unhealthy = on_unhealthy
 
     def read(self, exchange: Exchange) -> Prompt | None:
         """None if the request was not seen, or is not what its API describes."""
         if exchange.request is None:
             return None
         try:
-            with self._lock:
-                return self._reader.read(DIALECTS[exchange.api], exchange.request, exchange.route)
+            return read_prompt(exchange.api, exchange.request, exchange.route, self._reader)
         except Unreadable:
             return None
 
@@ -68,23 +66,18 @@ class Engine:
         A few are looked at, and only when this call's previous turn is unknown.
         """
         reply, error = exchange.reply, exchange.error or exchange.reply.error
-        name = exchange.session_name and exchange.session_name[:MAX_NAME]
         verdict, hashes, unreadable = None, {}, False
         started = exchange.started
         try:
             prompt = prompt or self.read(exchange)
             unreadable = prompt is None and exchange.request is not None
             if prompt:
-                hashes, name = self._hashes(prompt), name or prompt.envelope.conversation
-                answered = exchange.first_token or exchange.answered or exchange.ended or 0
-                with self._lock:
-                    verdict = (
-                        None
-                        if error
-                        else self._tracker.judge(
-                            prompt, reply, name=name, started=started or 0, answered=answered
-                        )
-                    )
+                hashes = layer_hashes(prompt, shared_key(self._hash_key, exchange.secret))
+            if prompt and not error:
+                taken = self._tracker.judge(_answered(exchange, prompt), self._readable(unfinished))
+                verdict, reply = taken.verdict, taken.reply
+                if taken.newly_unhealthy and self._on_unhealthy:
+                    self._on_unhealthy(verdict)
         except Exception as fault:
             self._on_error("analysis", fault)
         if reply.background and reply.usage and prompt and prompt.envelope.window in WINDOW_SHARES:
@@ -93,11 +86,11 @@ class Engine:
             server=exchange.server,
             model=(prompt and prompt.model) or exchange.route.model or reply.model,
             started=started,
-            duration=_since(started, exchange.ended),
-            ttft=_since(started, exchange.first_token),
+            duration=seconds_between(started, exchange.ended),
+            ttft=seconds_between(started, exchange.first_token),
             streamed=exchange.streamed,
             batch=exchange.batch,
-            conversation_id=name,
+            conversation_id=_name(exchange, prompt),
             resends=exchange.resends,
             error=error,
             unreadable=unreadable,
@@ -111,6 +104,27 @@ class Engine:
             self._on_error("prices", fault)
             return turn
 
+    def _readable(self, exchanges: Iterable[Exchange]) -> Iterator[Answered]:
+        return (_answered(each, prompt) for each in exchanges if (prompt := self.read(each)))
 
-def _since(start: float | None, end: float | None) -> float | None:
-    return None if start is None or end is None else end - start
+
+def _name(exchange: Exchange, prompt: Prompt | None) -> str | None:
+    name = exchange.session_name or (prompt.envelope.conversation if prompt else None)
+    return name and name[:MAX_NAME]
+
+
+def _answered(exchange: Exchange, prompt: Prompt) -> Answered:
+    reply = exchange.reply
+    began = exchange.first_token, exchange.answered, exchange.ended
+    sent = Sent(
+        prompt=prompt,
+        usage=reply.first_pass or (None if reply.summed else reply.usage),
+        started=exchange.started,
+        answered=next((time for time in began if time is not None), None),
+        lifetime=None
+        if reply.summed
+        else reply.lifetime,  # server tools write entries of their own
+        served=reply.served,
+        reasoned=reply.reasoned,
+    )
+    return Answered(sent, reply, _name(exchange, prompt))

@@ -1,45 +1,45 @@
-"""The exported hash of each layer."""
+"""The exported hash of each layer. All are keyed, so that no text can be guessed from one."""
 
+import secrets
 from functools import lru_cache
 from hashlib import blake2b
+from typing import Final
 
 from xxhash import xxh3_64_digest
 
+from otel_prefixcache.engine.sessions.keys import settings_digest
 from otel_prefixcache.model.prompt import DIGEST_BYTES, Prompt
 
+_PROCESS_KEY: Final = secrets.token_bytes(32)
 
-class Fingerprinter:
-    """Keys the hashes, so that a short text cannot be guessed from its hash.
 
-    With no shared key, tools and system go unkeyed, to compare across processes.
-    """
+@lru_cache(maxsize=8)
+def _from_setting(hash_key: str) -> bytes:
+    return blake2b(hash_key.encode()).digest()
 
-    def __init__(self, shared_key: str | None, process_key: bytes) -> None:
-        key = blake2b(shared_key.encode()).digest() if shared_key else process_key
-        self._keyed_state = blake2b(key=key, digest_size=DIGEST_BYTES)
-        self._steady = lru_cache(maxsize=1024)(self._keyed)  # for layers that seldom change
-        self._head = self._steady if shared_key else bytes.hex
 
-    def _keyed(self, digest: bytes) -> str:
-        state = self._keyed_state.copy()
-        state.update(digest)
-        return state.hexdigest()
+def shared_key(hash_key: str | None, secret: bytes | None) -> bytes | None:
+    """The key that other processes have too: the setting's, else the call's own secret."""
+    return _from_setting(hash_key) if hash_key else secret
 
-    def hashes(self, prompt: Prompt) -> dict[str, str]:
-        digests, tail = prompt.digests, prompt.tail
-        hashes, start = {}, 0
-        for layer, stop, export in (
-            ("tools", prompt.envelope.tool_count, self._head),
-            ("system", prompt.system_end, self._head),
-            ("context", min(prompt.first_reply, tail), self._steady),
-            ("history", tail, self._keyed),
-            ("tail", prompt.end, self._keyed),
-        ):
-            if stop > start:
-                layer_digests = digests[start * DIGEST_BYTES : stop * DIGEST_BYTES]
-                hashes[layer], start = export(xxh3_64_digest(layer_digests)), stop
-        settings, betas = prompt.envelope.settings, prompt.route.betas
-        if settings or betas:
-            described = repr((settings, sorted((betas or "").split(","))))
-            hashes["settings"] = self._steady(xxh3_64_digest(described.encode()))
-        return hashes
+
+def layer_hashes(prompt: Prompt, key: bytes | None) -> dict[str, str]:
+    """With no key, they compare only within this process."""
+    digests, start = {}, 0
+    for layer, stop in (
+        ("tools", prompt.envelope.tool_count),
+        ("system", prompt.system_end),
+        ("context", min(prompt.first_reply, prompt.tail)),
+        ("history", prompt.tail),
+        ("tail", prompt.end),
+    ):
+        if stop > start:
+            digests[layer], start = xxh3_64_digest(prompt.digests_of(start, stop)), stop
+    if settings := settings_digest(prompt):
+        digests["settings"] = settings.to_bytes(DIGEST_BYTES)
+    return {layer: _keyed(digest, key or _PROCESS_KEY) for layer, digest in digests.items()}
+
+
+@lru_cache(maxsize=256)  # most layers are as they were in the last call
+def _keyed(digest: bytes, key: bytes) -> str:
+    return blake2b(digest, key=key, digest_size=DIGEST_BYTES).hexdigest()

@@ -1,7 +1,8 @@
 """Rendered requests as prompts, for `diff` and the test guard."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,6 @@ from otel_prefixcache.model.exchange import Api, Exchange, Server
 from otel_prefixcache.model.prompt import Prompt
 
 Request = dict[str, Any]
-_NOT_SENT = {"extra_body", "extra_headers", "extra_query", "timeout"}
-_ABSENT = {"NotGiven", "Omit"}
 _LONE_SURROGATE = "holds half of a surrogate pair, as when a text is cut inside an emoji"
 
 
@@ -39,18 +38,7 @@ def as_sent(arguments: Mapping[str, Any] | str | bytes) -> Request:
     given = json.loads(arguments) if isinstance(arguments, str | bytes) else arguments
     if not isinstance(given, Mapping):
         raise TypeError(f"a request is a dict or its JSON, not a {type(given).__name__}")
-    body = {
-        key: value
-        for key, value in given.items()
-        if key not in _NOT_SENT and type(value).__name__ not in _ABSENT
-    }
-    # The SDKs move these two, and both are part of the prefix.
-    if betas := body.pop("betas", None):
-        body["anthropic_beta"] = sorted(betas)
-    if text_format := body.pop("text_format", None):
-        body["text"] = {**(body.get("text") or {}), "format": text_format}
-    body.update(given.get("extra_body") or {})
-    plain: Request = msgspec.to_builtins(body, enc_hook=_plain)
+    plain: Request = msgspec.to_builtins(wire.body_of(given), enc_hook=_plain)
     return plain
 
 
@@ -68,25 +56,31 @@ def _plain(value: Any) -> Any:
 
 
 def read_prompts(named: Iterable[tuple[str, Request]], api: Api | None = None) -> list[Prompt]:
-    """Read all under one API: a first turn often has nothing that tells Messages from Chat."""
-    named = list(named)
-    name = ""
-    try:
-        if api is None:
-            guessed: dict[Api, str] = {}
-            for name, request in named:
-                guessed.setdefault(wire.guess_api(request), name)
-            if "responses" in guessed and len(guessed) > 1:
-                raise BadInput(f"{' and '.join(guessed.values())} are for different APIs")
-            api = "messages" if "messages" in guessed else next(iter(guessed))
-        engine, prompts = Engine(), []
-        for name, request in named:  # noqa: B007
+    """Read all under one API: a first turn often has nothing that tells which it is for."""
+    requests = list(named)
+    if api is None:
+        for name, request in requests:
+            with _blaming(name):
+                wire.guess_api(request)
+        try:
+            api = wire.guess_api(*(request for _, request in requests))
+        except wire.Unreadable:
+            raise BadInput(f"{requests[0][0]} and what follows it are for different APIs") from None
+    engine, prompts = Engine(), []
+    for name, request in requests:
+        with _blaming(name):
             body = msgspec.json.encode(request)
             prompt = engine.read(Exchange(api=api, server=Server("unknown"), request=body))
             # The engine does not say why a request is unreadable. The plain reader raises it.
             prompts.append(prompt or wire.read_prompt(api, body))
+    return prompts
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
     except UnicodeEncodeError:
         raise BadInput(f"{name}: {_LONE_SURROGATE}") from None
     except files.DECODE_ERRORS as error:
         raise BadInput(f"{name}: {files.explain(error)}") from None
-    return prompts

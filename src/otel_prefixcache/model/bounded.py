@@ -1,5 +1,6 @@
-"""A map with a memory budget."""
+"""Maps with a memory budget."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -43,3 +44,20 @@ class BoundedMap(Generic[K, V]):
             self.size -= size
             forgotten.append(self._values.pop(key))
         return forgotten
+
+
+class Memo(Generic[K, V]):
+    """A thread-safe BoundedMap, for results that can be worked out again."""
+
+    def __init__(self, limit: int) -> None:
+        self._lock = threading.Lock()
+        self._map: BoundedMap[K, V] = BoundedMap(limit)
+        self.get = self._map.get
+
+    def put(self, key: K, value: V, size: int) -> None:
+        with self._lock:
+            self._map.put(key, value, size)
+
+    def pop(self, key: K) -> None:
+        with self._lock:
+            self._map.pop(key)

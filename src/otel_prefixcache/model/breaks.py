@@ -34,3 +34,4 @@ class Break(Struct, frozen=True, gc=False):
     path: str | None = None
     offset: int | None = None
     excerpt: Excerpt | None = None  # prompt text: exported only under CAPTURE_EXCERPT
+    at: int = 0  # the first block of the earlier prompt that it loses

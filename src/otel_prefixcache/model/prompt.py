@@ -5,15 +5,14 @@ Python loop. They hold no prompt text; a `RequestText` gives that back while the
 """
 
 import struct
-from typing import Any, Final, NamedTuple, Protocol
+from typing import Any, Final, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from otel_prefixcache.model.exchange import Api, Route
+from otel_prefixcache.model.exchange import Route
 
-ROW: Final = struct.Struct("=QQIIIBBBB")
-_HASHES: Final = struct.Struct(ROW.format[:3])
+ROW: Final = struct.Struct("=QQQIIIBBBB")
 ROW_BYTES: Final = ROW.size
 DIGEST_BYTES: Final = 8
 
@@ -27,21 +26,11 @@ MARK_LIFETIMES: Final = {2: 3600.0, 3: 12 * 3600.0, 4: 24 * 3600.0}
 
 LEAD_CHARACTERS: Final = 32
 
-TEXT_TYPES: Final = ("text", "input_text", "output_text")
-# Fields that hold the caller's own JSON. Its key order is rendered, and its keys are prompt text.
-USER_JSON: Final = frozenset(
-    {"input", "input_examples", "input_schema", "parameters", "arguments", "schema", "variables"}
-)
-_CREDENTIALS: Final = ("authorization", "authorization_token", "headers")  # of an MCP server
-_NOT_RENDERED: Final = frozenset(
-    {"cache_control", "prompt_cache_breakpoint", "annotations", "logprobs", "status", "index"}
-    | {"parsed", "parsed_arguments", "parsed_output", *_CREDENTIALS}
-)
-
 
 class Row(NamedTuple):
     digest: int  # of everything the provider compares
     identity: int  # survives an edit where it can: a tool's name, a call's id
+    content: int  # survives a new id: the digest of all but the id
     lead: int  # of the first characters or the call id, as `lead_of` gives it
     span: int  # on a message's first block, the message's bytes on the wire; else 0
     size: int  # roughly proportional to its tokens
@@ -51,9 +40,24 @@ class Row(NamedTuple):
     image: int
 
 
-class Block(NamedTuple):
-    path: str  # as the caller wrote it
-    value: Any  # as it was sent, less any credentials
+class Contrast(NamedTuple):
+    """The first value in which two blocks differ. A side that lacks it is None."""
+
+    path: str
+    before: str | None
+    after: str | None
+    is_name: bool = False  # of a tool
+
+
+class Block(Protocol):
+    """One block of a request, with its text."""
+
+    @property
+    def path(self) -> str: ...
+
+    def text(self) -> str: ...
+
+    def contrast(self, earlier: Any) -> Contrast: ...
 
 
 class RequestText(Protocol):
@@ -64,18 +68,40 @@ class RequestText(Protocol):
 
     def block(self, index: int) -> Block: ...
 
+    def setting(self, path: str) -> str | None: ...
 
-class Envelope(Struct, frozen=True, gc=False):
+
+# What a change to a setting loses. `scope` is another cache altogether, `system` is everything
+# after the tools, and `history` everything after the system prompt. The last three matter only
+# to some servers, and are named after the cause that they would be.
+Effect = Literal["scope", "system", "history", "maybe_settings", "maybe_tools", "maybe_system"]
+
+
+class Setting(Struct, frozen=True, array_like=True, gc=False):
+    digest: int
+    effect: Effect
+
+
+class Traits(Struct, frozen=True, kw_only=True, gc=False):
+    """How an API's cache and counts behave, whatever the model."""
+
+    counts_reads_apart: bool = False  # its input count leaves out cached tokens
+    counts_up_to_marker: bool = False  # read and written tokens end exactly at the last marker
+    images_are_a_setting: bool = False  # the messages render differently once there is any image
+    keeps_history: bool = False  # a later request can name this reply instead of resending it
+
+
+class Envelope(Struct, frozen=True, kw_only=True, gc=False):
     """Everything in a request body but its messages."""
 
     model: str | None
+    traits: Traits
     rows: bytes  # the tools, then the system field
     tool_count: int
     size: int
-    weight: int  # about how many bytes it keeps alive
-    settings: dict[str, bytes]  # JSON by path, for settings that are part of the prefix
-    hints: dict[str, bytes]  # the same, for what only some servers make part of it
-    cache_key: str | None = None
+    settings: dict[str, Setting]  # by path
+    digest: int  # of the settings that every server makes part of the prefix
+    forces_tool: bool = False  # as one-shot calls do, to get structured output
     automatic_mark: int = UNMARKED  # the provider is asked to mark the last block
     explicit_only: bool = False  # the provider is asked to add no breakpoint
     lifetime: float | None = None  # asked for by the request as a whole
@@ -84,33 +110,44 @@ class Envelope(Struct, frozen=True, gc=False):
     inherits_head: bool = False  # the server holds the tools and system prompt too
     window: str | None = None  # how long a background response may take, which sets its price
 
+    @property
+    def weight(self) -> int:
+        """About how many bytes it keeps alive."""
+        return 500 + len(self.rows) + 150 * len(self.settings)
 
-class Prompt(Struct, frozen=True, gc=False):
+
+class Prompt(Struct, frozen=True, kw_only=True, gc=False):
     """Blocks run tools, system, conversation. Every `int` here but `size` is a block index."""
 
-    api: Api
     envelope: Envelope
     route: Route
     rows: bytes
-    digests: bytes
+    digests: bytes  # three columns of the rows, kept apart for searching
     roles: bytes
     marks: bytes
     size: int
-    model: str | None
-    has_history: bool  # whether there is an assistant block
-    server_side: bool  # the messages only add to a history that the server holds
     system_end: int  # the system layer stops at its first breakpoint
     opening: int  # the conversation's first block
     first_reply: int  # the first assistant block, or the end
     open_end: int  # just after the last assistant block, or the opening
     marked_end: int  # just after the last breakpoint, or 0
-    tail: int
+    tail: int  # where the blocks begin that the next turn may well drop
     end: int
-    source: RequestText | None
+    source: RequestText | None = None
 
-    def hashes(self, index: int) -> tuple[int, ...]:
-        """A row's digest and identity, at less cost than the whole row."""
-        return _HASHES.unpack_from(self.rows, index * ROW_BYTES)
+    @property
+    def model(self) -> str | None:
+        return self.envelope.model or self.route.model
+
+    @property
+    def has_history(self) -> bool:
+        """Whether there is an assistant block."""
+        return self.open_end > self.opening
+
+    @property
+    def server_side(self) -> bool:
+        """Whether the messages only add to a history that the server holds."""
+        return bool(self.envelope.continues or self.envelope.conversation)
 
     def row(self, index: int) -> Row:
         return Row._make(ROW.unpack_from(self.rows, index * ROW_BYTES))
@@ -120,6 +157,9 @@ class Prompt(Struct, frozen=True, gc=False):
 
     def column(self, name: str, start: int = 0, stop: int | None = None) -> list[int]:
         return column(self.rows, name)[start:stop].tolist()
+
+    def forms(self) -> bytes:
+        return self.rows[_COLUMNS["form"][1]]
 
     def size_of(self, start: int, stop: int) -> int:
         return sum(column(self.rows, "size")[start:stop])
@@ -138,7 +178,7 @@ def _layout() -> dict[str, tuple[Any, slice]]:
 
 
 _COLUMNS: Final = _layout()
-_ROLES: Final = _COLUMNS["role"][1]
+ROLES: Final = _COLUMNS["role"][1]
 MARKS: Final = _COLUMNS["mark"][1]
 
 
@@ -148,25 +188,17 @@ def column(rows: bytes | bytearray, name: str) -> "memoryview[int]":
     return view[stride]
 
 
-def with_last_mark(message: bytes, mark: int, span: int) -> bytes:
-    """A message's rows, once a marker on its last block has made it `span` bytes long."""
-    rows = bytearray(message)
-    column(rows, "span")[0], rows[MARKS.start - ROW_BYTES] = span, mark
-    return bytes(rows)
-
-
 def assemble(
-    api: Api, envelope: Envelope, route: Route, rows: bytes, size: int, source: RequestText
+    envelope: Envelope, route: Route, rows: bytes, size: int, source: RequestText | None
 ) -> Prompt:
     """Find where the layers meet. `rows` begin with the envelope's; `size` is the messages'."""
-    roles, marks = rows[_ROLES], rows[MARKS]
+    roles, marks = rows[ROLES], rows[MARKS]
     end = len(roles)
     if envelope.automatic_mark and end:
         marks = marks[:-1] + bytes([max(marks[-1], envelope.automatic_mark)])
-    server_side = bool(envelope.continues or envelope.conversation)
+    server_side = envelope.continues or envelope.conversation
     opening = len(envelope.rows) // ROW_BYTES if server_side else end - len(roles.lstrip(b"ts"))
     from_system_mark = len(marks[envelope.tool_count : opening].lstrip(b"\0"))
-    system_end = opening - from_system_mark + 1 if from_system_mark else opening
     open_end = roles.rfind(ASSISTANT) + 1 or opening
     marked_end = len(marks.rstrip(b"\0"))
     if marked_end > opening:
@@ -176,58 +208,25 @@ def assemble(
     else:
         spans = column(rows, "span")
         tail = next((i for i in range(end - 1, opening, -1) if spans[i]), opening)
-    first_reply = roles.find(ASSISTANT) if open_end > opening else end
-    digests = column(rows, "digest").tobytes()
     return Prompt(
-        api, envelope, route, rows, digests, roles, marks, envelope.size + size,
-        envelope.model or route.model, open_end > opening, server_side,
-        system_end, opening, first_reply, open_end, marked_end, tail, end, source,
-    )  # fmt: skip
+        envelope=envelope,
+        route=route,
+        rows=rows,
+        digests=column(rows, "digest").tobytes(),
+        roles=roles,
+        marks=marks,
+        size=envelope.size + size,
+        system_end=opening - from_system_mark + 1 if from_system_mark else opening,
+        opening=opening,
+        first_reply=roles.find(ASSISTANT) if open_end > opening else end,
+        open_end=open_end,
+        marked_end=marked_end,
+        tail=tail,
+        end=end,
+        source=source,
+    )
 
 
 def lead_of(text: str) -> int:
     """A short hash of how a text begins."""
     return xxh3_64_intdigest(text[:200].strip()[:LEAD_CHARACTERS].encode()) & 0xFFFFFFFF
-
-
-def lone_text(value: Any) -> tuple[str, str] | None:
-    """The text of a string, a plain text block or a list of one, and the path to it."""
-    if type(value) is str:
-        return value, ""
-    step = ".text"
-    if type(value) is list and len(value) == 1:
-        value, step = value[0], "[0].text"
-    if type(value) is dict and value.get("type") in TEXT_TYPES:
-        text = value.get("text")
-        if type(text) is str and not value.get("citations"):
-            return text, step
-    return None
-
-
-def canonical(value: Any) -> Any:
-    """A value without what providers ignore: markers, nulls and the order of the API's fields."""
-    if type(value) is list:
-        text = lone_text(value)
-        return text[0] if text else [canonical(item) for item in value]
-    if type(value) is not dict:
-        return value
-    fields = {}
-    for key in sorted(value):
-        item = value[key]
-        if item is not None and key not in _NOT_RENDERED:
-            fields[key] = item if type(item) is str or key in USER_JSON else canonical(item)
-    return fields
-
-
-def without_credentials(decoded: Any) -> Any:
-    """Makes a value safe to quote, in place. Messages can define MCP servers too, at any depth."""
-    pending = [decoded]
-    while pending:
-        value = pending.pop()
-        if type(value) is list:
-            pending += value
-        elif type(value) is dict:
-            for key in _CREDENTIALS:
-                value.pop(key, None)
-            pending += [item for key, item in value.items() if key not in USER_JSON]
-    return decoded

@@ -1,8 +1,8 @@
 """What a provider's answer says about its call."""
 
-from typing import Literal
-
 from msgspec import Struct
+
+from otel_prefixcache.model.breaks import Break
 
 
 class Usage(Struct, frozen=True, gc=False):
@@ -27,7 +27,15 @@ class Usage(Struct, frozen=True, gc=False):
         return min(1.0, self.cache_read / self.input)
 
 
-class Reply(Struct, frozen=True, gc=False):
+class Served(Struct, frozen=True, array_like=True, gc=False):
+    """Something that the server chose for this call, and that loses the cache if it changes."""
+
+    path: str
+    value: str
+    cause: str
+
+
+class Reply(Struct, frozen=True, kw_only=True, gc=False):
     id: str | None = None
     model: str | None = None
     usage: Usage | None = None  # everything billed
@@ -35,7 +43,11 @@ class Reply(Struct, frozen=True, gc=False):
     summed: bool = False  # `usage` sums several passes, whether or not the first is known
     lead: str = ""  # the start of the generated text, to recognise it in the next request
     call_id: str | None = None  # the first tool call's id, for the same purpose
-    server_edit: Literal["compaction", "cleared"] | None = None
+    reasoned: bool = False  # it holds reasoning, which the next request may have to resend
+    server_edit: Break | None = None  # what the server says that it did to the prompt
+    served: tuple[Served, ...] = ()
+    lifetime: float | None = None  # seconds, of the last cache entry that it wrote
+    diagnosis: Break | None = None  # what `provider_reason` means
     provider_reason: str | None = None  # the provider's own miss diagnostics
     provider_missed: int | None = None
     error: str | None = None  # an error's type, sent under HTTP 200

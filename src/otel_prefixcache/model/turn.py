@@ -13,7 +13,7 @@ Pattern = Literal["healthy", "flat_zero", "sawtooth", "steady_decline", "undeter
 # What a verdict rests on: the earlier turn, a recent call with the same head, or the request alone.
 Basis = Literal["turn", "head", "request"]
 # How much of a resent history was read from the cache.
-Reach = Literal["all", "head", "none"]
+Reach = Literal["all", "most", "head", "none"]
 TaskResult = Literal["succeeded", "failed"]
 
 

@@ -9,14 +9,15 @@ from typing import Any, NamedTuple, Self
 from msgspec.structs import replace
 from rich.console import Console
 
+from otel_prefixcache import wire
 from otel_prefixcache.cli.blame.origin import Origin
 from otel_prefixcache.cli.blame.search import Blamer
 from otel_prefixcache.cli.run.watch import watch
 from otel_prefixcache.engine.core import Engine
+from otel_prefixcache.engine.diff.comparison import every_break
 from otel_prefixcache.engine.verdict.causes import CAUSES
 from otel_prefixcache.logs import requests as rendered
 from otel_prefixcache.logs.files import BadInput
-from otel_prefixcache.logs.pending import every_break
 from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.model.exchange import Api, Exchange
 from otel_prefixcache.model.turn import Task
@@ -58,7 +59,7 @@ def assert_prefix_stable(
     for i, request in enumerate(requests):  # a generator may change a request after yielding it
         named.append((f"requests[{i}]", rendered.as_sent(request)))
         given = request if isinstance(request, Mapping) else {}
-        lists.append(given.get("messages", given.get("input")))
+        lists.append(wire.messages_of(given))
     if len(named) < 2:
         raise AssertionError(f"Nothing to compare: got {text.count(len(named), 'request')}.")
     one_list = isinstance(lists[0], list) and all(each is lists[0] for each in lists)

@@ -1,53 +1,79 @@
 """Bytes in, Prompt and Reply out. One file per API."""
 
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final
 
 from otel_prefixcache.model.exchange import Api, Route
 from otel_prefixcache.model.prompt import Prompt
-from otel_prefixcache.model.reply import Reply
-from otel_prefixcache.wire import chat, messages, responses
+from otel_prefixcache.wire import aws_frames, chat, messages, responses
+from otel_prefixcache.wire.blocks import Json
+from otel_prefixcache.wire.checkpoints import CheckpointReader
 from otel_prefixcache.wire.dialect import MALFORMED, Unreadable
 from otel_prefixcache.wire.requests import RequestReader
+from otel_prefixcache.wire.streams import BodyReader, StreamReader
 
-__all__ = ["DIALECTS", "Unreadable", "guess_api", "read_prompt", "read_reply"]
+__all__ = ["DIALECTS", "Unreadable", "body_of", "guess_api", "read_prompt", "reply_reader"]
 
 DIALECTS: Final = {each.api: each for each in (messages.DIALECT, chat.DIALECT, responses.DIALECT)}
 
-_MESSAGES_FIELDS: Final = {
-    *("system", "thread", "speed", "output_config", "output_format"),
-    *("anthropic_version", "anthropic_beta"),
-}
-_MESSAGES_BLOCKS: Final = ("tool_use", "tool_result", "thinking", "image", "document")
+# What every SDK takes for itself, and the stand-ins that they have for an absent argument.
+_NOT_SENT: Final = ("extra_body", "extra_headers", "extra_query", "timeout")
+_ABSENT: Final = ("NotGiven", "Omit")
+_NO_ROUTE: Final = Route()
 
 
-def read_prompt(api: Api, body: bytes) -> Prompt:
-    """Read one request on its own."""
-    return RequestReader(memory=0).read(DIALECTS[api], body, Route())
-
-
-def read_reply(api: Api, body: bytes) -> Reply:
-    """Read a reply that was not streamed."""
+def read_prompt(
+    api: Api,
+    body: bytes,
+    route: Route = _NO_ROUTE,
+    reader: RequestReader | CheckpointReader | None = None,
+) -> Prompt:
+    """A `reader` that has seen earlier requests only makes it quicker."""
     try:
-        return DIALECTS[api].reply(body)
+        return (reader or RequestReader(memory=0)).read(DIALECTS[api].request, body, route)
+    except Unreadable as error:
+        raise Unreadable(f"not a {api} request ({error})") from None
     except MALFORMED as error:
-        raise Unreadable(f"not a {api} reply ({type(error).__name__})") from None
+        raise Unreadable(f"not a {api} request ({type(error).__name__})") from None
 
 
-def guess_api(request: dict[str, Any]) -> Api:
-    """Which API a request is written for. Plain text turns read alike under either of two."""
-    if "messages" not in request:
-        if request.keys() & {"input", "instructions", "previous_response_id", "prompt"}:
-            return "responses"
+def reply_reader(
+    api: Api, content_type: bytes, streamed: bool, clock: Callable[[], float]
+) -> StreamReader | BodyReader:
+    """`streamed` is whether the request asked for a stream."""
+    format = DIALECTS[api].reply
+    if content_type.startswith(aws_frames.CONTENT_TYPE):
+        return aws_frames.FrameReader(format, clock)
+    if streamed or content_type.startswith(b"text/event-stream"):
+        return StreamReader(format, clock)
+    return BodyReader(format)
+
+
+def guess_api(*requests: Json) -> Api:
+    """The one API that these are written for. A first turn alone may read alike under two."""
+    scores = {
+        api: [each.request.resemblance(r) for r in requests] for api, each in DIALECTS.items()
+    }
+    if not all(map(any, zip(*scores.values(), strict=True))):
         raise Unreadable("not a model request (no messages or input)")
-    turns = _objects(request["messages"])
-    if request.keys() & _MESSAGES_FIELDS:
-        return "messages"
-    if any("input_schema" in tool for tool in _objects(request.get("tools"))):
-        return "messages"
-    blocks = (block for turn in turns for block in _objects(turn.get("content")))
-    return "messages" if any(block.get("type") in _MESSAGES_BLOCKS for block in blocks) else "chat"
+    if possible := [api for api in scores if all(scores[api])]:
+        return max(possible, key=lambda api: max(scores[api]))
+    raise Unreadable("for different APIs")
 
 
-def _objects(value: Any) -> list[dict[str, Any]]:
-    items = value if isinstance(value, list | tuple) else ()
-    return [item for item in items if isinstance(item, dict)]
+def body_of(arguments: Mapping[str, Any]) -> Json:
+    """The fields that an SDK would send for these keyword arguments. A body stays as it is."""
+    body = {
+        key: value
+        for key, value in arguments.items()
+        if key not in _NOT_SENT and type(value).__name__ not in _ABSENT
+    }
+    for dialect in DIALECTS.values():
+        dialect.request.place_arguments(body)
+    return body | dict(arguments.get("extra_body") or {})
+
+
+def messages_of(arguments: Mapping[str, Any]) -> Iterable[Any] | None:
+    """The very object that holds a request's messages."""
+    fields = (dialect.request.messages_field for dialect in DIALECTS.values())
+    return next((arguments[field] for field in fields if field in arguments), None)

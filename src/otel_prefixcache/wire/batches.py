@@ -1,4 +1,4 @@
-"""One line of a batch's results, from either provider."""
+"""One line of a batch's results, from any provider."""
 
 from typing import Any
 
@@ -11,40 +11,27 @@ from otel_prefixcache.wire import DIALECTS
 from otel_prefixcache.wire.dialect import MALFORMED, Unreadable
 
 
-class _Outcome(Struct):
-    message: Raw = Raw()  # Anthropic's
-    body: Raw = Raw()  # OpenAI's
-    status_code: int = 200
-
-
 class _Line(Struct):
+    """What every provider's lines have: the caller's id, and some outcome."""
+
     custom_id: Any
-    result: _Outcome | None = None
-    response: _Outcome | None = None
-    error: Any = None
-
-
-class _Body(Struct):
-    object: str | None = None
+    result: Raw = Raw()
+    response: Raw = Raw()
+    error: Raw = Raw()
 
 
 _decode_line = Decoder(_Line).decode
-_decode_body = Decoder(_Body | None).decode
-_OPENAI_APIS: dict[str | None, Api] = {"chat.completion": "chat", "response": "responses"}
 
 
 def read_result(line: bytes) -> tuple[Api, Reply] | None:
     """None for a request that failed or expired, or that was not a model call."""
     try:
+        for dialect in DIALECTS.values():
+            if dialect.batch_reply and (body := dialect.batch_reply(line)):
+                return dialect.api, dialect.reply.whole(body)
         parsed = _decode_line(line)
-        if parsed.result and len(parsed.result.message):
-            return "messages", DIALECTS["messages"].reply(bytes(parsed.result.message))
-        if parsed.response and parsed.response.status_code == 200 and len(parsed.response.body):
-            body = _decode_body(parsed.response.body)
-            api = _OPENAI_APIS.get(body.object) if body else None
-            return (api, DIALECTS[api].reply(bytes(parsed.response.body))) if api else None
     except MALFORMED as error:
         raise Unreadable(f"not a batch result ({type(error).__name__})") from None
-    if not (parsed.result or parsed.response or parsed.error):
+    if all(bytes(raw) in (b"", b"null") for raw in (parsed.result, parsed.response, parsed.error)):
         raise Unreadable("not a batch result (no result, response or error)")
     return None

@@ -1,72 +1,76 @@
 """OpenAI Chat Completions."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
 from msgspec.json import Decoder
 from msgspec.structs import replace
 
-from otel_prefixcache.model.prompt import CALL, OTHER, RESULT, THINKING, USER
+from otel_prefixcache.model.prompt import (
+    ASSISTANT,
+    CALL,
+    OTHER,
+    RESULT,
+    THINKING,
+    UNMARKED,
+    USER,
+    Traits,
+)
 from otel_prefixcache.model.reply import Reply
+from otel_prefixcache.wire import openai_common, typed_blocks
+from otel_prefixcache.wire.blocks import Json, Part, decode
 from otel_prefixcache.wire.dialect import (
-    ROLES,
     Dialect,
-    Json,
-    Part,
+    ReplyFormat,
+    RequestFormat,
+    SettingField,
     Unreadable,
+    UsageRequest,
+)
+from otel_prefixcache.wire.openai_common import read_usage
+from otel_prefixcache.wire.typed_blocks import (
     content_parts,
-    decode,
     error_type,
-    pick,
-    text_of,
+    role_of,
+    routed_to,
+    whole_message,
 )
-from otel_prefixcache.wire.openai_common import (
-    CACHE_FIELDS,
-    HINTS,
-    cache_options,
-    read_usage,
-)
+from otel_prefixcache.wire.values import text_of
 
-_SETTINGS = {
-    "functions": [],
-    "parallel_tool_calls": True,
-    "response_format": {"type": "text"},
-    "reasoning_effort": None,
-    "verbosity": "medium",
+_SETTINGS = (
+    SettingField("functions", "history", []),
+    SettingField("response_format", "history", {"type": "text"}),
+    SettingField("reasoning_effort", "history"),
+    SettingField("verbosity", "history", "medium"),
     # Compatible servers' own spellings.
-    "reasoning": None,
-    "thinking": None,
-    "chat_template_kwargs": {},
-}
+    SettingField("reasoning", "history"),
+    SettingField("thinking", "history"),
+    SettingField("chat_template_kwargs", "history", {}),
+    *openai_common.SETTINGS,
+)
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
 _GENERATED = ("content", "tool_calls", "function_call", "refusal", "audio", *_REASONING)
 
 
-def _options(fields: Json) -> Json:
-    return {
-        "settings": pick(fields, _SETTINGS),
-        "hints": pick(fields, HINTS),
-        **cache_options(fields),
-    }
-
-
 def _parts(message: Json) -> list[Part]:
     if message["role"] in ("tool", "function"):
-        return [("", message, USER, RESULT, message.get("tool_call_id"))]
-    role = ROLES.get(message["role"], USER)
-    parts = content_parts(".content", message.get("content"), role)
-    if len(message) > 2 or not parts:
-        before: list[Part] = [
-            (f".{key}", message[key], role, THINKING if key in _REASONING else OTHER, None)
-            for key in ("name", *_REASONING, "refusal", "audio", "function_call")
-            if message.get(key)
-        ]
-        calls: list[Part] = [
-            (f".tool_calls[{i}]", call, role, CALL, call.get("id"))
-            for i, call in enumerate(message.get("tool_calls") or ())
-        ]
-        return before + parts + calls
+        return [Part("", message, USER, RESULT, message.get("tool_call_id"))]
+    role = role_of(message)
+    before = [
+        Part(f".{key}", message[key], role, THINKING if key in _REASONING else OTHER)
+        for key in ("name", *_REASONING, "refusal", "audio", "function_call")
+        if message.get(key)
+    ]
+    content = content_parts(".content", message.get("content"), role)
+    calls = [
+        Part(f".tool_calls[{i}]", call, role, CALL, call.get("id"))
+        for i, call in enumerate(message.get("tool_calls") or ())
+    ]
+    parts = whole_message(message, before + content + calls)
+    if role == ASSISTANT and not content:
+        parts[-1].mark = UNMARKED  # gateways move a message's marker to its content, or drop it
     return parts
 
 
@@ -77,6 +81,8 @@ class _Call(Struct, gc=False):
 class _Message(Struct, gc=False):
     content: Any = None
     tool_calls: list[_Call] | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
 
 
 class _Choice(Struct, gc=False):
@@ -95,6 +101,7 @@ class _Completion(Struct, gc=False):
     timings: Json | None = None
     x_groq: Json | None = None
     service_tier: Any = None
+    provider: Any = None
     error: Any = None
 
 
@@ -113,6 +120,8 @@ def _apply(reply: Reply, completion: _Completion) -> Reply:
         usage=read_usage(counts, completion.timings, completion.service_tier) or reply.usage,
         lead=text_of(message.content) or "",
         call_id=text_of(message.tool_calls[0].id) if message.tool_calls else None,
+        reasoned=bool(message.reasoning_content or message.reasoning),
+        served=routed_to(completion.provider) or reply.served,
         error=error_type(completion.error or choice.error) or reply.error,
     )
 
@@ -130,25 +139,50 @@ def _is_token(data: bytes) -> bool:
     return any(any(map(delta.get, _GENERATED)) for delta in deltas)
 
 
-def is_usage_chunk(data: bytes) -> bool:
-    """Whether this is the chunk that `stream_options.include_usage` adds."""
+def _ask_for_usage(fields: Mapping[str, Any]) -> Json | None:
+    given = fields.get("stream_options") or {}
+    return (
+        None if given.get("include_usage") else {"stream_options": {**given, "include_usage": True}}
+    )
+
+
+def _is_usage_chunk(data: bytes) -> bool:
+    if b'"prompt_' not in data:
+        return False
     completion = _decode(data)
     return bool(completion.usage) and not completion.choices
 
 
 DIALECT = Dialect(
     api="chat",
-    messages_field="messages",
-    system_field=None,
-    option_fields=(*_SETTINGS, *HINTS, *CACHE_FIELDS),
-    options=_options,
-    parts=_parts,
-    merges_messages=False,
-    reply=_reply,
-    is_token=_is_token,
-    fold=lambda reply, data: _apply(reply, _decode(data)),
-    wanted=(b'"prompt_', b'"error"'),
-    text_delta=re.compile(rb'"content": ?("[^"\\]*(?:\\.[^"\\]*)*")'),
-    call_id=re.compile(rb'"tool_calls": ?\[\{(?:"index": ?0, ?)?"id": ?"([^"]+)"'),
-    last_event=b"[DONE]",
+    request=RequestFormat(
+        vocabulary=typed_blocks.VOCABULARY,
+        traits=Traits(),
+        head=(typed_blocks.TOOLS,),
+        messages_field="messages",
+        parts=_parts,
+        merges_messages=False,
+        leading_system=typed_blocks.LEADING_SYSTEM,
+        settings=_SETTINGS,
+        option_fields=openai_common.OPTION_FIELDS,
+        options=openai_common.shared_options,
+        resemblance=lambda body: 2 * ("messages" in body),
+    ),
+    reply=ReplyFormat(
+        whole=_reply,
+        output_fields=("choices",),
+        is_token=_is_token,
+        fold=lambda reply, data: _apply(reply, _decode(data)),
+        wanted=(b'"prompt_', b'"error"'),
+        last_event=b"[DONE]",
+        is_last=b"[DONE]".__eq__,
+        text_delta=re.compile(rb'"content": ?' + typed_blocks.TEXT_VALUE),
+        call_id=re.compile(rb'"tool_calls": ?\[\{(?:"index": ?0, ?)?"id": ?"([^"]+)"'),
+        reasoning_delta=re.compile(rb'"reasoning(?:_content)?": ?"[^"]'),
+    ),
+    batch_reply=openai_common.batch_reply_of("chat.completion"),
+    usage_request=UsageRequest(
+        fields=_ask_for_usage,
+        is_answer=_is_usage_chunk,
+    ),
 )

@@ -1,89 +1,152 @@
-"""Remembers how earlier requests began, so that only what follows has to be read.
+"""A wrapper that spares the plain reader the messages that an earlier request held.
 
-A checkpoint stands for the settled messages of an earlier body: their length, their hash and
-their rows. It keeps no request bytes, so it stays cheap with many live sessions. Its length is not
-known beforehand, so it is filed under the hash of its bytes up to its rung: the power of two below
-that length.
+A checkpoint says that some bytes, known by their length and hash, are a run of messages with these
+rows. When a body holds those bytes, they are cut out, the plain reader splits what is left, and
+the rows are put back. It keeps no request bytes, so it stays cheap with many live sessions.
 """
 
+import re
+from functools import cache
 from typing import Final
 
-from msgspec import Struct
+from msgspec import DecodeError, Raw, Struct
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from otel_prefixcache.model.bounded import BoundedMap
-from otel_prefixcache.wire.envelope import Frame
-from otel_prefixcache.wire.history import Message
+from otel_prefixcache.model.bounded import Memo
+from otel_prefixcache.model.exchange import Route
+from otel_prefixcache.model.prompt import ASSISTANT, MARKS, ROLES, Prompt, assemble
+from otel_prefixcache.wire.dialect import RequestFormat
+from otel_prefixcache.wire.fields import Split, split
+from otel_prefixcache.wire.requests import Piece, RequestReader
+from otel_prefixcache.wire.source import Layout, RequestBody
 
-_FIRST_RUNG: Final = 1024
-_MARKER_REACH: Final = 8  # a marker this near the end is likely to move
+_SHORTEST: Final = 1024  # bytes; fewer are as quick to split as to look up
+_MARKER_REACH: Final = 8  # messages; a marker this near the end is likely to move
+_PLACEHOLDER: Final = b'"settled"'  # stands in for what was cut. No valid message looks like it
 
 
-class Checkpoint(Struct, frozen=True, gc=False):
-    key: int
-    length: int  # of the settled messages, each with the bracket or comma before it
-    digest: int  # of those bytes beyond the rung
+class _Checkpoint(Struct, frozen=True, gc=False):
+    length: int
+    digest: int  # of the bytes after those that make its key
     rows: bytes
     size: int
-    frame: Frame | None
 
 
-_NOTHING: Final = Checkpoint(0, 0, 0, b"", 0, None)
+class CheckpointReader:
+    """Thread-safe. What it remembers changes how fast it reads, never what it returns."""
 
-
-class Checkpoints:
     def __init__(self, memory: int) -> None:
-        self._by_key: BoundedMap[int, Checkpoint] = BoundedMap(memory)
+        self._plain = RequestReader(memory // 2)
+        self._checkpoints: Memo[int, _Checkpoint] = Memo(memory // 2)
 
-    def find(self, history: memoryview, seed: int) -> tuple[Checkpoint, xxh3_64]:
+    def read(self, format: RequestFormat, body: bytes, route: Route) -> Prompt:
+        return self._read(format, body, route) or self._plain.read(format, body, route)
+
+    def _read(self, format: RequestFormat, body: bytes, route: Route) -> Prompt | None:
+        """None unless the messages are laid out as JSON libraries do by default."""
+        opener = _opener(format).search(body)
+        if opener is None:
+            return None
+        start, gap = opener.end(), b"," + opener[1]
+        # Runs begin after a system message, which many sessions share and which often changes.
+        system = format.leading_system.match(body, start) if format.leading_system else None
+        anchor, skipped = (system.end(), 1) if system else (start, 0)
+        history, seed = memoryview(body)[anchor:], id(format) + len(gap)
+        known, hasher = self._find(history, seed)
+        fields = _split_around(format, body, anchor, known.length if known else 0, skipped)
+        if fields is None:
+            return None
+        before, after = fields.messages[:skipped], fields.messages[skipped + bool(known) :]
+        settled_end = anchor + known.length + len(gap) if known else anchor
+        stop = _end_of(after, body, settled_end, gap)
+        if _end_of(before, body, start, gap) != anchor - len(gap) or not body.startswith(
+            b"]", stop
+        ):
+            return None
+
+        first, rest = (self._plain.messages(format, raws) for raws in (before, after))
+        pieces = [Piece(known.rows, known.size), *rest] if known else rest
+        if count := _settled(rest):
+            length = settled_end - anchor + sum(map(len, after[:count])) + len(gap) * (count - 1)
+            self._advance(history[:length], seed, known, hasher, pieces[: count + bool(known)])
+        envelope = self._plain.envelope(format, fields)
+        rows = b"".join([envelope.rows, *(piece.rows for piece in first + pieces)])
+        source = RequestBody(format, body, rows, len(envelope.rows), Layout(start, stop, len(gap)))
+        return assemble(envelope, route, rows, sum(piece.size for piece in first + pieces), source)
+
+    def _find(self, history: memoryview, seed: int) -> tuple[_Checkpoint | None, xxh3_64]:
         """The longest checkpoint that `history` begins with, and the state of its digest."""
-        rung = _rung(len(history))
-        while True:
-            if found := self._by_key.get(xxh3_64_intdigest(history[:rung], seed)):
-                hasher = xxh3_64(history[rung : found.length])
+        keyed = _keyed_length(len(history))
+        while keyed >= _SHORTEST:
+            if found := self._checkpoints.get(xxh3_64_intdigest(history[:keyed], seed)):
+                hasher = xxh3_64(history[keyed : found.length])
                 if hasher.intdigest() == found.digest:
                     return found, hasher
-            if not rung:
-                return _NOTHING, xxh3_64()
-            rung = _rung(rung - 1)
+            keyed //= 2
+        return None, xxh3_64()
 
-    def advance(
+    def _advance(
         self,
-        history: memoryview,
+        run: memoryview,
         seed: int,
-        known: Checkpoint,
+        known: _Checkpoint | None,
         hasher: xxh3_64,
-        messages: list[Message],
-        frame: Frame,
-    ) -> tuple[bytes, int]:
-        """Move on what `find` gave, given the messages after it. Returns all rows, and their size.
-
-        The next request is likely to repeat the messages up to the last reply, less any marked.
-        """
-        length, size, pieces = known.length, known.size, [known.rows]
-        settled = length, size, 1
-        moving, marker_seen = len(messages) - _MARKER_REACH, False
-        for message in messages:
-            pieces.append(message.rows)
-            size += message.size
-            length += 1 + message.span
-            if message.marked and len(pieces) > moving + 1:
-                marker_seen = True
-            elif message.is_reply and not marker_seen:
-                settled = length, size, len(pieces)
-        length, settled_size, count = settled
-        key, rung = known.key, _rung(length)
-        if known is _NOTHING or rung > known.length:
-            if known.length:
-                self._by_key.pop(key)
-            key, hasher = xxh3_64_intdigest(history[:rung], seed), xxh3_64(history[rung:length])
+        pieces: list[Piece],
+    ) -> None:
+        """Remember a run of messages, in place of the shorter one that it begins with."""
+        keyed = _keyed_length(len(run))
+        if keyed < _SHORTEST:
+            return
+        if known and known.length >= keyed:
+            hasher.update(run[known.length :])
         else:
-            hasher.update(history[known.length : length])
-        rows = b"".join(pieces[:count])
-        checkpoint = Checkpoint(key, length, hasher.intdigest(), rows, settled_size, frame)
-        self._by_key.put(key, checkpoint, len(rows) + frame.envelope.weight)
-        return b"".join(pieces), size
+            hasher = xxh3_64(run[keyed:])
+            if known:
+                self._checkpoints.pop(xxh3_64_intdigest(run[: _keyed_length(known.length)], seed))
+        rows, size = b"".join([p.rows for p in pieces]), sum([p.size for p in pieces])
+        checkpoint = _Checkpoint(len(run), hasher.intdigest(), rows, size)
+        self._checkpoints.put(xxh3_64_intdigest(run[:keyed], seed), checkpoint, len(rows))
 
 
-def _rung(length: int) -> int:
-    return 1 << length.bit_length() - 1 if length >= _FIRST_RUNG else 0
+@cache
+def _opener(format: RequestFormat) -> re.Pattern[bytes]:
+    return re.compile(rb'"%b":( ?)\[' % format.messages_field.encode())
+
+
+def _keyed_length(length: int) -> int:
+    """A run's length is not known until it is found, so its key covers the power of two below."""
+    return 1 << length.bit_length() >> 1
+
+
+def _split_around(
+    format: RequestFormat, body: bytes, start: int, length: int, place: int
+) -> Split | None:
+    """None if the bytes to cut were not messages of the body's own list, from number `place`."""
+    if not length:
+        return split(format, body)
+    view = memoryview(body)
+    try:
+        fields = split(format, b"".join((view[:start], _PLACEHOLDER, view[start + length :])))
+    except DecodeError:
+        return None
+    return fields if fields.messages[place : place + 1] == [Raw(_PLACEHOLDER)] else None
+
+
+def _end_of(messages: list[Raw], body: bytes, at: int, gap: bytes) -> int:
+    """Where these messages end, if they stand at `at` with `gap` between them. Else 0."""
+    for message in messages:
+        if not body.startswith(message, at):
+            return 0
+        at += len(message) + len(gap)
+    return at - len(gap)
+
+
+def _settled(pieces: list[Piece]) -> int:
+    """How many messages the next request is likely to repeat: up to the last reply, unmarked."""
+    count = len(pieces)
+    for index in range(count - 1, max(-1, count - 1 - _MARKER_REACH), -1):
+        if any(pieces[index].rows[MARKS]):
+            count = index
+    while count and pieces[count - 1].rows[ROLES][0] != ASSISTANT:
+        count -= 1
+    return count

@@ -1,31 +1,73 @@
 """What Chat Completions, Responses and the servers compatible with them share."""
 
+from collections.abc import Callable
 from typing import Any
 
-from otel_prefixcache.model.reply import Usage
-from otel_prefixcache.wire.dialect import Json, count, label, mark_of, text_of
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
 
-CACHE_FIELDS = (
-    "prompt_cache_key",
-    "prompt_cache_options",
-    "prompt_cache_retention",
-    "cache_control",
+from otel_prefixcache.model.reply import Usage
+from otel_prefixcache.wire.blocks import Json
+from otel_prefixcache.wire.dialect import SettingField
+from otel_prefixcache.wire.typed_blocks import VOCABULARY, forces_tool
+from otel_prefixcache.wire.values import count, label, text_of
+
+OPTION_FIELDS = ("model", "prompt_cache_options", "prompt_cache_retention", "cache_control")
+SETTINGS = (
+    SettingField("prompt_cache_key", "scope", ""),
+    SettingField("parallel_tool_calls", "history", True),
+    SettingField("tool_choice", "maybe_settings", "auto"),
+    SettingField("service_tier", "maybe_settings", "auto"),
 )
-HINTS = {"tool_choice": "auto", "service_tier": "auto"}
 
 # Under "24h" retention an entry may last a day, but typically lasts half an hour.
 _LIFETIMES = {"30m": 1800.0, "12h": 12 * 3600.0, "in_memory": 300.0, "24h": 1800.0}
 _NOTHING: Json = {}
 
 
-def cache_options(fields: Json) -> Json:
-    options = fields.get("prompt_cache_options") or {}
+def lifetime_of(options: Json | None, retention: Any) -> float | None:
+    """From the fields that a request asks with, and a reply answers with."""
+    return _LIFETIMES.get((options or _NOTHING).get("ttl") or text_of(retention) or "")
+
+
+def shared_options(fields: Json) -> Json:
+    options = fields.get("prompt_cache_options") or _NOTHING
     return {
-        "cache_key": text_of(fields.get("prompt_cache_key")),
+        "model": text_of(fields.get("model")),
+        "forces_tool": forces_tool(fields),
         "explicit_only": options.get("mode") == "explicit",
-        "lifetime": _LIFETIMES.get(options.get("ttl") or fields.get("prompt_cache_retention", "")),
-        "automatic_mark": mark_of(fields),  # gateways pass it on to Claude
+        "lifetime": lifetime_of(options, fields.get("prompt_cache_retention")),
+        "automatic_mark": VOCABULARY.mark_of(fields),  # gateways pass it on to Claude
     }
+
+
+class _Answer(Struct):
+    body: Raw = Raw()
+    status_code: int = 200
+
+
+class _BatchLine(Struct):
+    custom_id: Any
+    response: _Answer | None = None
+
+
+class _Body(Struct):
+    object: str | None = None
+
+
+_decode_batch_line = Decoder(_BatchLine).decode
+_decode_body = Decoder(_Body | None).decode
+
+
+def batch_reply_of(kind: str) -> Callable[[bytes], bytes | None]:
+    def batch_reply(line: bytes) -> bytes | None:
+        answer = _decode_batch_line(line).response
+        if not (answer and answer.status_code == 200 and len(answer.body)):
+            return None
+        body = _decode_body(answer.body)
+        return bytes(answer.body) if body and body.object == kind else None
+
+    return batch_reply
 
 
 def read_usage(counts: Json | None, timings: Json | None, tier: Any) -> Usage | None:
@@ -50,6 +92,8 @@ def read_usage(counts: Json | None, timings: Json | None, tier: Any) -> Usage | 
         if not timings or fresh is None or read is None:
             return None
         total, output = fresh + read, count(timings.get("predicted_n"))
+    elif read and count(counts.get("total_tokens")) == total + read + (output or 0):
+        total += read  # a gateway that leaves reads out of the prompt's count
     elif output is not None and not details.get("audio_tokens"):
         # Gemini and xAI bill reasoning as output, but count it only in the total.
         output = max(output, (count(counts.get("total_tokens")) or 0) - total)

@@ -1,122 +1,120 @@
-"""Reads request bodies into prompts, parsing only what earlier bodies did not hold."""
+"""The plain reader: a request body to a prompt. It defines what any faster way must return."""
 
 from typing import Final
 
-from msgspec import DecodeError, Raw, json
+from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest
 
+from otel_prefixcache.model.bounded import Memo
 from otel_prefixcache.model.exchange import Route
-from otel_prefixcache.model.prompt import Prompt, assemble
-from otel_prefixcache.wire.checkpoints import Checkpoints
-from otel_prefixcache.wire.dialect import MALFORMED, Dialect, Json, Unreadable, encode
-from otel_prefixcache.wire.envelope import EnvelopeReader, split, split_array
-from otel_prefixcache.wire.history import Message, MessageReader
-from otel_prefixcache.wire.source import Body
+from otel_prefixcache.model.prompt import ROLES, TOOL, Envelope, Prompt, Setting, assemble
+from otel_prefixcache.wire.blocks import Part, decode, encode
+from otel_prefixcache.wire.dialect import Aside, HeadField, RequestFormat
+from otel_prefixcache.wire.fields import Split, items_of, setting_values, small_fields, split
+from otel_prefixcache.wire.source import RequestBody
 
-_SLOW_TO_SPLIT: Final = 16 << 10  # bytes
-# Stands for the messages that are already known. No valid message looks like it.
-_PLACEHOLDER: Final = b'"settled"'
-_SYSTEM_STARTS: Final = (b'{"role":"system"', b'{"role":"developer"')
-_raw_fields: Final = json.Decoder(dict[str, Raw]).decode
-# Its span leads back from the first message to the bracket before it.
-_NO_MESSAGE: Final = Message(b"", 0, -1, marked=False, is_reply=False)
+_MESSAGE_START: Final = 0x9E3779B97F4A7C15  # salts a message's first digest
+_PIECE_BYTES: Final = 160  # what a remembered piece takes besides its rows
+
+
+class Piece(Struct, frozen=True, gc=False):
+    """The rows of a message, a tool or a whole field."""
+
+    rows: bytes
+    size: int
+    asides: tuple[tuple[str, Setting], ...] = ()
 
 
 class RequestReader:
-    """Not thread-safe. What it remembers changes how fast it reads, never what it returns."""
+    """Thread-safe. It parses each distinct message, tool and envelope once, memory allowing."""
 
     def __init__(self, memory: int) -> None:
-        self._checkpoints = Checkpoints(memory // 2)
-        self._messages = MessageReader(memory * 3 // 8)
-        self._envelopes = EnvelopeReader(memory // 8)
+        self._pieces: Memo[int, Piece] = Memo(memory * 7 // 8)
+        self._envelopes: Memo[int, Envelope] = Memo(memory // 8)
 
-    def read(self, dialect: Dialect, body: bytes, route: Route) -> Prompt:
-        try:
-            return self._read(dialect, body, route) or self._read_respelled(dialect, body, route)
-        except MALFORMED as error:
-            raise Unreadable(f"not a {dialect.api} request ({type(error).__name__})") from None
+    def read(self, format: RequestFormat, body: bytes, route: Route) -> Prompt:
+        fields = split(format, body)
+        envelope, pieces = self.envelope(format, fields), self.messages(format, fields.messages)
+        rows = b"".join([envelope.rows, *(piece.rows for piece in pieces)])
+        source = RequestBody(format, body, rows, len(envelope.rows))
+        return assemble(envelope, route, rows, sum(piece.size for piece in pieces), source)
 
-    def _read_respelled(self, dialect: Dialect, body: bytes, route: Route) -> Prompt:
-        """Put a body that the SDKs did not lay out into their layout: compact, messages first."""
-        request = _raw_fields(body)
-        messages = bytes(request.pop(dialect.messages_field, b"null"))
-        if messages == b"null" and not (dialect.api == "responses" and request):
-            raise Unreadable(f"not a {dialect.api} request (no {dialect.messages_field})")
-        if bare_text := messages.startswith(b'"') and dialect.api == "responses":
-            messages = b'[{"role":"user","content":%b}]' % messages
-        else:
-            messages = b"[]" if messages == b"null" else json.format(messages, indent=-1)
-        body = encode({dialect.messages_field: Raw(messages), **request})
-        prompt = self._read(dialect, body, route, bare_text)
-        if prompt is None:
-            raise Unreadable(f"not a {dialect.api} request ({dialect.messages_field} is no list)")
-        return prompt
+    def messages(self, format: RequestFormat, raws: list[Raw]) -> list[Piece]:
+        known, seed = self._pieces.get, id(format)
+        return [
+            known(key := xxh3_64_intdigest(raw, seed)) or self._keep(key, _message(format, raw))
+            for raw in raws
+        ]
 
-    def _read(
-        self, dialect: Dialect, body: bytes, route: Route, bare_text: bool = False
-    ) -> Prompt | None:
-        """None if the body's messages are not one compact list."""
-        start = body.find(dialect.opener) + len(dialect.opener)
-        if start < len(dialect.opener):
-            return None
-        view, reader = memoryview(body), self._messages
-        # Checkpoints begin after a system message: it is often shared, and the likeliest to change.
-        has_system = body.startswith(_SYSTEM_STARTS, start)
-        system = (has_system and reader.read_by_guess(dialect, body, start)) or _NO_MESSAGE
-        history = view[start + system.span :]
-        known, hasher = self._checkpoints.find(history, dialect.seed)
-        at = start + system.span + known.length
-        frame = known.frame or self._envelopes.latest()
-        stop = frame.stop_in(dialect, view, start) if frame else 0
-        may_have_moved = not known.length and len(history) > _SLOW_TO_SPLIT
-        messages, at = reader.recognise(dialect, body, at, stop) if may_have_moved else ([], at)
+    def envelope(self, format: RequestFormat, fields: Split) -> Envelope:
+        key = xxh3_64_intdigest(b"\0".join(fields.others), id(format))
+        envelope = self._envelopes.get(key)
+        if envelope is None:
+            envelope = self._read_envelope(format, fields.others)
+            self._envelopes.put(key, envelope, envelope.weight)
+        return envelope
 
-        elements = _split_between(view, start, at, stop) if stop else None
-        if frame is None or elements is None:
-            found = _split_whole(dialect, view, start, at)
-            if found is None:
-                return None
-            elements, stop, fields = found
-            frame = self._envelopes.read(dialect, fields, body, start, stop)
-        for raw in elements:
-            messages.append(reader.read(dialect, raw))
-        if may_have_moved and elements:
-            reader.note_spans(view, at, messages[-len(elements) :])
-
-        rows, size = self._checkpoints.advance(
-            history, dialect.seed, known, hasher, messages, frame
+    def _read_envelope(self, format: RequestFormat, others: tuple[Raw, ...]) -> Envelope:
+        raws = zip(format.head, others, strict=False)
+        head = _joined([self._head_field(format, field, raw) for field, raw in raws])
+        fields = small_fields(format, others)
+        values = setting_values(format, fields)
+        settings = {
+            each.path: Setting(xxh3_64_intdigest(encode(values[each.path])), each.effect)
+            for each in format.settings
+            if each.path in values
+        }
+        certain = {path: s.digest for path, s in settings.items() if "maybe" not in s.effect}
+        for path, aside in head.asides:
+            before = settings[path].digest if path in settings else 0
+            settings[path] = Setting(xxh3_64_intdigest(encode(aside.digest), before), aside.effect)
+        return Envelope(
+            traits=format.traits,
+            rows=head.rows,
+            tool_count=head.rows[ROLES].count(TOOL),
+            size=head.size,
+            settings=settings,
+            digest=xxh3_64_intdigest(encode(certain)) if certain else 0,
+            **format.options(fields),
         )
-        rows = frame.envelope.rows + system.rows + rows
-        source = Body(dialect, body, start, frame, rows, bare_text)
-        return assemble(dialect.api, frame.envelope, route, rows, system.size + size, source)
+
+    def _head_field(self, format: RequestFormat, field: HeadField, raw: Raw) -> Piece:
+        key = xxh3_64_intdigest(raw, id(field))
+        if piece := self._pieces.get(key):
+            return piece
+        if not field.itemwise:
+            return self._keep(key, _head_item(format, field, raw))
+        items = [
+            self._pieces.get(item_key := xxh3_64_intdigest(item, id(field) + 1))
+            or self._keep(item_key, _head_item(format, field, item))
+            for item in items_of(field, raw)
+        ]
+        return self._keep(key, _joined(items))
+
+    def _keep(self, key: int, piece: Piece) -> Piece:
+        self._pieces.put(key, piece, len(piece.rows) + _PIECE_BYTES * (1 + len(piece.asides)))
+        return piece
 
 
-def _split_between(body: memoryview, start: int, at: int, stop: int) -> list[Raw] | None:
-    """The messages from the bracket or comma `at` to `stop`, if that is all there is."""
-    if at == stop:
-        return []
-    try:
-        elements = split_array(b"".join((b"[", body[at + 1 : stop], b"]")))
-    except DecodeError:  # a new field came before the known end
-        return None
-    compact = at + len(elements) + sum(map(len, elements)) == stop
-    return elements if compact and (at < start or body[at] == ord(",")) else None
+def _message(format: RequestFormat, raw: Raw) -> Piece:
+    salt = 0 if format.merges_messages else _MESSAGE_START
+    return Piece(*format.vocabulary.pack(format.parts(decode(raw)), len(raw), salt))
 
 
-def _split_whole(
-    dialect: Dialect, body: memoryview, start: int, at: int
-) -> tuple[list[Raw], int, Json] | None:
-    """The messages after the bracket or comma `at`, where they stop, and the body's other fields.
+def _head_item(format: RequestFormat, field: HeadField, raw: Raw) -> Piece:
+    found = field.parts(decode(raw)) if len(raw) else []
+    asides = tuple(
+        (each.path, Setting(xxh3_64_intdigest(encode(each.value)), each.effect))
+        for each in found
+        if isinstance(each, Aside)
+    )
+    rows, size = format.vocabulary.pack([each for each in found if isinstance(each, Part)])
+    return Piece(rows, size, asides)
 
-    None when the bytes at `start` turn out not to be the body's own compact list of messages.
-    """
-    skips = at > start
-    fields = split(dialect, b"".join((body[:start], _PLACEHOLDER, body[at:])) if skips else body)
-    elements = fields.get(dialect.messages_field)
-    if type(elements) is not list:
-        return None
-    if skips and not (elements and bytes(elements.pop(0)) == _PLACEHOLDER):
-        return None
-    stop = max(start, at + len(elements) + sum(map(len, elements)))
-    last = memoryview(elements[-1])[-64:] if elements else b""
-    closes = body[stop - len(last) : stop + 1] == bytes(last) + b"]"
-    return (elements, stop, fields) if closes else None
+
+def _joined(pieces: list[Piece]) -> Piece:
+    return Piece(
+        b"".join([piece.rows for piece in pieces]),
+        sum([piece.size for piece in pieces]),
+        tuple([aside for piece in pieces for aside in piece.asides]),
+    )

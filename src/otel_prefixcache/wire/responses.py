@@ -1,41 +1,69 @@
 """OpenAI Responses."""
 
+import re
 from typing import Any
 
 from msgspec import Struct
 from msgspec.json import Decoder
 from msgspec.structs import replace
+from xxhash import xxh3_64_hexdigest
 
-from otel_prefixcache.model.prompt import ASSISTANT, CALL, COMPACTION, OTHER, RESULT, THINKING, USER
-from otel_prefixcache.model.reply import Reply
+from otel_prefixcache.model.breaks import Break
+from otel_prefixcache.model.prompt import (
+    ASSISTANT,
+    CALL,
+    COMPACTION,
+    OTHER,
+    RESULT,
+    SYSTEM,
+    THINKING,
+    USER,
+    Traits,
+)
+from otel_prefixcache.model.reply import Reply, Served
+from otel_prefixcache.wire import openai_common, typed_blocks
+from otel_prefixcache.wire.blocks import Json, Part
 from otel_prefixcache.wire.dialect import (
-    ROLES,
     Dialect,
-    Json,
-    Part,
+    HeadField,
+    ReplyFormat,
+    RequestFormat,
+    SettingField,
     Unreadable,
+)
+from otel_prefixcache.wire.openai_common import lifetime_of, read_usage
+from otel_prefixcache.wire.typed_blocks import (
     content_parts,
-    count,
     error_type,
-    label,
-    pick,
-    text_of,
+    role_of,
+    routed_to,
+    whole_message,
 )
-from otel_prefixcache.wire.openai_common import (
-    CACHE_FIELDS,
-    HINTS,
-    cache_options,
-    read_usage,
-)
+from otel_prefixcache.wire.values import count, label, objects, text_of
 
-_SETTINGS = {
-    "prompt": None,
-    "parallel_tool_calls": True,
-    "text.format": {"type": "text"},
-    "text.verbosity": "medium",
-    "reasoning.effort": None,
+_SETTINGS = (
+    SettingField("prompt", "history"),
+    SettingField("text.format", "history", {"type": "text"}),
+    SettingField("text.verbosity", "history", "medium"),
+    SettingField("reasoning.effort", "history"),
+    *openai_common.SETTINGS,
+    SettingField("reasoning.context", "maybe_settings", "auto"),
+    SettingField("reasoning.mode", "maybe_settings", "standard"),
+    SettingField("image.context_compression", "maybe_settings", "auto"),
+)
+_COMPACTED = Break("compaction", "history", "removed")
+_REASONING_WITHHELD = Break("history_rewritten", "history", "removed", "input_transformations")
+_DIAGNOSES: dict[str | None, Break] = {
+    "model_changed": Break("model_changed", "settings"),
+    "prompt_cache_key_changed": Break("scope_changed", "settings", path="prompt_cache_key"),
+    "tools_changed": Break("tools_changed", "tools"),
+    "text_format_changed": Break("settings_changed", "settings", path="text.format"),
+    "reasoning_effort_changed": Break("settings_changed", "settings", path="reasoning.effort"),
+    "verbosity_changed": Break("settings_changed", "settings", path="text.verbosity"),
+    "service_tier_changed": Break("settings_changed", "settings", path="service_tier"),
+    "context_compacted": _COMPACTED,
+    "input_changed": Break("history_rewritten", "history"),
 }
-_HINTS = HINTS | {"reasoning.context": "auto", "reasoning.mode": "standard"}
 # The server runs these between passes over the prompt, and sums the passes' tokens.
 # A reply holds a tool's output only if the server ran the tool.
 _HOSTED = (
@@ -50,29 +78,49 @@ def _options(fields: Json) -> Json:
     if type(conversation) is dict:
         conversation = conversation.get("id")
     return {
-        "settings": pick(fields, _SETTINGS),
-        "hints": pick(fields, _HINTS),
         "continues": text_of(fields.get("previous_response_id")),
         "conversation": text_of(conversation),
         "window": text_of((fields.get("background_options") or {}).get("completion_window")),
-        **cache_options(fields),
+        **openai_common.shared_options(fields),
     }
 
 
 def _parts(item: Json) -> list[Part]:
     kind = item.get("type") or ("message" if "role" in item else "item_reference")
     if kind == "message":
-        return content_parts(".content", item.get("content"), ROLES.get(item["role"], USER))
+        return whole_message(item, content_parts(".content", item.get("content"), role_of(item)))
     if call_id := item.get("call_id"):
         item.pop("id", None)  # the call id is rendered, and the item's own is not
         if kind.endswith("_output"):
-            return [("", item, USER, RESULT, call_id)]
-        return [("", item, ASSISTANT, CALL, call_id)]
+            return [Part("", item, USER, RESULT, call_id)]
+        return [Part("", item, ASSISTANT, CALL, call_id)]
     if kind == "compaction":
-        return [("", item, ASSISTANT, COMPACTION, item.get("id"))]
+        name = _compaction_name(item.get("encrypted_content"), item.pop("id", None))
+        return [Part("", item, ASSISTANT, COMPACTION, name)]
     if kind.endswith("_call") or kind in ("reasoning", "item_reference"):
-        return [("", item, ASSISTANT, THINKING if kind == "reasoning" else OTHER, item.get("id"))]
-    return [("", item, ROLES.get(item.get("role", ""), USER), OTHER, None)]
+        return [
+            Part("", item, ASSISTANT, THINKING if kind == "reasoning" else OTHER, item.get("id"))
+        ]
+    return [Part("", item, role_of(item) if "role" in item else USER)]
+
+
+def _compaction_name(content: Any, item_id: Any) -> str | None:
+    """Clients often resend the item without its id."""
+    return (
+        xxh3_64_hexdigest(content.encode())
+        if type(content) is str and content
+        else text_of(item_id)
+    )
+
+
+def _resemblance(body: Json) -> int:
+    own = body.keys() & {"input", "instructions", "previous_response_id", "prompt"}
+    return 3 if own and "messages" not in body else 0
+
+
+def _place_arguments(body: Json) -> None:
+    if text_format := body.pop("text_format", None):
+        body["text"] = {**(body.get("text") or {}), "format": text_format}
 
 
 class _Text(Struct, gc=False):
@@ -84,6 +132,7 @@ class _Item(Struct, gc=False):
     role: Any = None
     id: Any = None
     call_id: Any = None
+    encrypted_content: Any = None
     content: list[_Text] | str | None = None
 
 
@@ -101,6 +150,11 @@ class _Response(Struct, gc=False):
     timings: Json | None = None
     service_tier: Any = None
     prompt_cache_diagnostics: Json | None = None
+    prompt_cache_options: Json | None = None
+    prompt_cache_retention: Any = None
+    input_transformations: Any = None
+    image: Json | None = None
+    provider: Any = None
     error: Any = None
     response: "_Response | None" = None
 
@@ -109,17 +163,23 @@ _decode = Decoder(_Response).decode
 
 
 def _whole(response: _Response) -> Reply:
-    lead, call_id, summed, compacted = "", None, False, False
+    lead, call_id, summed, reasoned = "", None, False, False
+    edit = _REASONING_WITHHELD if objects(response.input_transformations) else None
     for item in response.output or ():
         if item.role == "assistant" and type(item.content) is list and item.content:
             lead = lead or text_of(item.content[0].text) or ""
         call_id = call_id or text_of(item.call_id)
         summed = summed or (item.type or "").endswith(_HOSTED)
+        reasoned = reasoned or item.type == "reasoning"
         if item.type == "compaction":
-            call_id, compacted = text_of(item.id), True
+            call_id, edit = _compaction_name(item.encrypted_content, item.id), _COMPACTED
     pending = response.status in ("queued", "in_progress")
     usage = None if pending else read_usage(response.usage, response.timings, response.service_tier)
     diagnostics = response.prompt_cache_diagnostics or {}
+    reason = label(diagnostics.get("reason") or diagnostics.get("type"))
+    served = routed_to(response.provider)
+    if compression := label((response.image or {}).get("context_compression")):
+        served += (Served("image.context_compression", compression, "settings_changed"),)
     return Reply(
         id=text_of(response.id),
         model=text_of(response.model),
@@ -127,8 +187,12 @@ def _whole(response: _Response) -> Reply:
         summed=summed,
         lead=lead,
         call_id=call_id,
-        server_edit="compaction" if compacted else None,
-        provider_reason=label(diagnostics.get("reason") or diagnostics.get("type")),
+        reasoned=reasoned,
+        server_edit=edit,
+        served=served,
+        lifetime=lifetime_of(response.prompt_cache_options, response.prompt_cache_retention),
+        diagnosis=_DIAGNOSES.get(reason),
+        provider_reason=reason,
         provider_missed=count(diagnostics.get("cache_missed_tokens")),
         error=error_type(response.error),
         background=response.background is True,
@@ -173,15 +237,36 @@ def _is_token(data: bytes) -> bool:
 
 DIALECT = Dialect(
     api="responses",
-    messages_field="input",
-    system_field="instructions",
-    option_fields=(*_SETTINGS, *_HINTS, *CACHE_FIELDS, *_OTHER_FIELDS),
-    options=_options,
-    parts=_parts,
-    merges_messages=False,
-    reply=_reply,
-    is_token=_is_token,
-    fold=_fold,
-    wanted=(b'"usage"', b'"error"'),
-    last_event=b'"response.completed"',
+    request=RequestFormat(
+        vocabulary=typed_blocks.VOCABULARY,
+        traits=Traits(keeps_history=True),
+        head=(
+            typed_blocks.TOOLS,
+            HeadField("instructions", lambda text: [*content_parts("", text, SYSTEM)]),
+        ),
+        messages_field="input",
+        parts=_parts,
+        merges_messages=False,
+        text_message=lambda text: {"role": "user", "content": text},
+        leading_system=typed_blocks.LEADING_SYSTEM,
+        settings=_SETTINGS,
+        option_fields=(*openai_common.OPTION_FIELDS, *_OTHER_FIELDS),
+        options=_options,
+        resemblance=_resemblance,
+        place_arguments=_place_arguments,
+    ),
+    reply=ReplyFormat(
+        whole=_reply,
+        output_fields=("output",),
+        wrapper_field="response",
+        is_token=_is_token,
+        fold=_fold,
+        wanted=(b'"usage"', b'"error"'),
+        last_event=b'"response.completed"',
+        is_last=typed_blocks.has_type("response.completed"),
+        last_repeats_all=True,
+        text_delta=re.compile(rb'output_text\.delta"[^\n]*?"delta": ?' + typed_blocks.TEXT_VALUE),
+        call_id=re.compile(rb'"call_id": ?"([^"]+)"'),
+    ),
+    batch_reply=openai_common.batch_reply_of("response"),
 )

@@ -1,58 +1,80 @@
 """Finds a prompt's blocks again in the bytes of its request."""
 
-from msgspec import Raw, Struct
+from typing import NamedTuple
 
-from otel_prefixcache.model.prompt import ROW_BYTES, Block, column, without_credentials
-from otel_prefixcache.wire.dialect import Dialect, decode
-from otel_prefixcache.wire.envelope import Frame, is_deferred, split, system_parts, tool_elements
-from otel_prefixcache.wire.history import parts_of
+from msgspec import Struct
+
+from otel_prefixcache.model.prompt import ROLES, ROW_BYTES, TOOL, column
+from otel_prefixcache.wire.blocks import Part, WireBlock, decode
+from otel_prefixcache.wire.dialect import Aside, RequestFormat
+from otel_prefixcache.wire.fields import Split, items_of, setting_values, small_fields, split
 
 
-class Body(Struct, frozen=True, gc=False):
-    """A request's bytes, with what it takes to find any one block in them."""
+class Layout(NamedTuple):
+    """Where the messages lie in a body, if that is known. It saves scanning them."""
 
-    dialect: Dialect
+    start: int
+    stop: int
+    gap: int  # bytes between one message and the next
+
+
+class RequestBody(Struct, frozen=True, gc=False):
+    format: RequestFormat
     body: bytes
-    start: int  # of the first message
-    frame: Frame
     rows: bytes  # the whole prompt's
-    bare_text: bool  # the messages were one string
+    head_bytes: int  # of those rows, the envelope's
+    layout: Layout | None = None
+
+    __repr__ = object.__repr__  # an error tracker that shows locals must not get the body
 
     @property
     def size(self) -> int:
         return len(self.body)
 
-    def block(self, index: int) -> Block:
-        envelope = self.frame.envelope
-        tool_count, in_envelope = envelope.tool_count, len(envelope.rows) // ROW_BYTES
-        if index >= in_envelope:
-            return self._message_block(index, in_envelope)
-        if index >= tool_count:
-            raw = self._field(self.dialect.system_field or "")
-            path, value, *_ = system_parts(self.dialect, raw)[0][index - tool_count]
-            return Block(path, value)
-        tools = list(enumerate(tool_elements(self._field("tools"))))
-        if len(tools) > tool_count:
-            tools = [(i, raw) for i, raw in tools if not is_deferred(decode(raw))]
-        number, raw = tools[index]
-        return Block(f"tools[{number}]", without_credentials(decode(raw)))
+    def block(self, index: int) -> WireBlock:
+        in_head = index < self.head_bytes // ROW_BYTES
+        path, part = self._in_head(index) if in_head else self._in_messages(index)
+        vocabulary = self.format.vocabulary
+        return WireBlock(path, vocabulary.without_credentials(part.value), vocabulary)
 
-    def _field(self, name: str) -> Raw | bytes:
-        if place := self.frame.places.get(name):
-            return self.body[place]
-        rest = self.body[: self.start] + self.body[-self.frame.after_length :]
-        raw: Raw = split(self.dialect, rest)[name]
-        return raw
+    def setting(self, path: str) -> str | None:
+        others, format = self._without_messages().others, self.format
+        values = setting_values(format, small_fields(format, others))
+        for field, raw in zip(format.head, others, strict=False):
+            if len(raw) and not field.itemwise and path.startswith(field.name):
+                found = field.parts(decode(raw))
+                values |= {each.path: each.value for each in found if isinstance(each, Aside)}
+        return format.vocabulary.as_text(values[path]) if path in values else None
 
-    def _message_block(self, index: int, in_envelope: int) -> Block:
-        spans = column(self.rows, "span")[in_envelope : index + 1].tolist()
-        later_blocks = 0
+    def _without_messages(self) -> Split:
+        body, layout = self.body, self.layout
+        return split(self.format, body[: layout.start] + body[layout.stop :] if layout else body)
+
+    def _in_head(self, index: int) -> tuple[str, Part]:
+        tool_count = self.rows[: self.head_bytes][ROLES].count(TOOL)
+        for field, raw in zip(self.format.head, self._without_messages().others, strict=False):
+            items = list(enumerate(items_of(field, raw)))
+            if field.itemwise and len(items) == tool_count:  # one tool each: none need be parsed
+                items, index = items[index : index + 1], max(0, index - tool_count)
+            for number, item in items:
+                parts = [each for each in field.parts(decode(item)) if isinstance(each, Part)]
+                if index < len(parts):
+                    place = f"[{number}]" if field.itemwise else ""
+                    return f"{field.name}{place}{parts[index].path}", parts[index]
+                index -= len(parts)
+        raise IndexError(index)
+
+    def _in_messages(self, index: int) -> tuple[str, Part]:
+        spans = column(self.rows, "span")[self.head_bytes // ROW_BYTES : index + 1].tolist()
+        within = 0
         while not (span := spans.pop()):
-            later_blocks += 1
-        number = len(spans) - spans.count(0)
-        start = self.start + sum(spans) + number
-        message = decode(self.body[start : start + span])
-        path, value, *_ = parts_of(self.dialect, message)[later_blocks]
-        field = self.dialect.messages_field
-        path = field if self.bare_text else f"{field}[{number}]{path}"
-        return Block(path, without_credentials(value))
+            within += 1
+        number, field = len(spans) - spans.count(0), self.format.messages_field
+        if layout := self.layout:
+            start = layout.start + sum(spans) + number * layout.gap
+            message, bare_text = decode(self.body[start : start + span]), False
+        else:
+            fields = split(self.format, self.body)
+            message, bare_text = decode(fields.messages[number]), fields.bare_text
+        part = self.format.parts(message)[within]
+        return field if bare_text else f"{field}[{number}]{part.path}", part

@@ -10,16 +10,17 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from otel_prefixcache.model.prompt import LEAD_CHARACTERS
 from otel_prefixcache.model.reply import Reply
-from otel_prefixcache.wire.dialect import MALFORMED, Dialect, Json, decode, encode
+from otel_prefixcache.wire.blocks import Json, decode, encode
+from otel_prefixcache.wire.dialect import MALFORMED, ReplyFormat
 
 MAX_EVENT_BYTES: Final = 64 << 20
 _SCAN_BYTES: Final = 128 << 10
 _OPENING_EVENTS: Final = 4
 _LAST_EVENTS: Final = 2
 _LAST_EVENTS_BYTES: Final = 1024
-_TYPE_REACH: Final = 160  # an event's type is written at its start or its end
+_LEAD_CHARACTERS: Final = 64  # of the generated text, kept to recognise it in the next request
+_END_OF_STREAM: Final = b"[DONE]"  # gateways end the stream of any API with this
 _LF: Final = ord("\n")
 _BOM: Final = b"\xef\xbb\xbf"
 _USUAL_START: Final = re.compile(rb"(?:event:.*\n)?data: ?")
@@ -70,23 +71,41 @@ def _last_holding(events: bytes, word: bytes) -> list[int]:
     return starts
 
 
-def _read(read: Callable[[bytes], Reply], data: bytes, otherwise: Reply) -> tuple[Reply, bool]:
+def _read(
+    format: ReplyFormat, read: Callable[[bytes], Reply], data: bytes, otherwise: Reply
+) -> tuple[Reply, bool]:
     """Also says whether anything was unreadable. Output of an odd shape does not cost the usage."""
     try:
         return read(data), False
     except (*MALFORMED, ValueError):
         try:
-            return read(encode(_without_output(decode(data)))), True
+            return read(encode(_without_output(format, decode(data)))), True
         except (*MALFORMED, ValueError):
             return otherwise, True
 
 
-def _without_output(document: Json) -> Json:
+def _without_output(format: ReplyFormat, document: Json) -> Json:
     return {
-        name: _without_output(value) if name in ("message", "response") else value
+        name: _without_output(format, value) if name == format.wrapper_field else value
         for name, value in document.items()
-        if name not in ("content", "choices", "output")
+        if name not in format.output_fields
     }
+
+
+def _with_output(format: ReplyFormat, so_far: Reply, events: bytes) -> Reply:
+    """Adds what these events show of how the generated output begins."""
+    lead, call_id = so_far.lead, so_far.call_id
+    if len(lead) < _LEAD_CHARACTERS:
+        for match in format.text_delta.finditer(events):
+            try:
+                lead = (lead + decode(match[1])).lstrip()[: 4 * _LEAD_CHARACTERS]
+            except MALFORMED:
+                break  # half a surrogate pair
+            if len(lead) >= _LEAD_CHARACTERS:
+                break
+    if call_id is None and (call := format.call_id.search(events)):
+        call_id = call[1][:256].decode(errors="replace")
+    return replace(so_far, lead=lead, call_id=call_id)
 
 
 class StreamReader:
@@ -101,15 +120,14 @@ class StreamReader:
     patience = 0
 
     _reply = _NO_REPLY
-    _lead = ""
-    _call_id: str | None = None
+    _output = _NO_REPLY  # only how the output begins
     _events = 0
     _awaited = 0  # bytes of a huge event to take before looking for its end again
     _unscanned_bytes = 0
 
-    def __init__(self, dialect: Dialect, clock: Callable[[], float]) -> None:
-        self.last_event = dialect.last_event
-        self._dialect = dialect
+    def __init__(self, format: ReplyFormat, clock: Callable[[], float]) -> None:
+        self.last_event = format.last_event
+        self._format = format
         self._clock = clock
         self._opening: list[bytes] = []  # the data of the first events
         self._unscanned: list[bytes] = []  # whole events
@@ -138,9 +156,11 @@ class StreamReader:
         waiting = self.first_token is None or rest.find(self.last_event) >= 0
         self.patience = 0 if waiting else _SCAN_BYTES
 
-    def so_far(self) -> Reply:
-        """How the reply begins. It changes nothing, so any thread may ask."""
-        return Reply(lead=self._lead, call_id=self._call_id)
+    def so_far(self, more: bytes = b"") -> Reply:
+        """How the reply begins, with bytes that are yet to be fed. Any thread may ask."""
+        return _with_output(
+            self._format, self._output, b"".join([*self._unscanned, *self._partial, more])
+        )
 
     def finish(self) -> Reply:
         self._scan()
@@ -151,22 +171,27 @@ class StreamReader:
             self._take(_with_line_feeds(rest) + b"\n\n")
             self._scan()
             self.unreadable = unreadable or not (self._events or b"data:" in rest)
-        if self._lead or self._call_id:
-            return replace(self._reply, lead=self._lead, call_id=self._call_id)
-        return self._reply
+        reply, output = self._reply, self._output
+        if (output.lead or output.call_id) and not (reply.lead or reply.call_id):
+            reply = replace(reply, lead=output.lead, call_id=output.call_id)
+        return replace(reply, reasoned=True) if output.reasoned else reply
+
+    def _is_last(self, data: bytes) -> bool:
+        try:
+            return self._format.is_last(data)
+        except MALFORMED:
+            return False
 
     def _take(self, events: bytes) -> None:
         if self.first_token is None:
             self._find_first_token(events)
         last = _event_start(events, len(events) - 2)
-        found = events.find(self.last_event, last, last + _TYPE_REACH)
-        if found < 0 and len(events) > last + _TYPE_REACH:
-            found = events.find(self.last_event, len(events) - _TYPE_REACH)
-        # The same words may be generated text, which would be inside a string.
-        if found > 0 and events.endswith((b'"type":', b'"type": ', b"data: ", b"data:"), 0, found):
+        if events.find(self.last_event, last) >= 0 and self._is_last(
+            data := _payload(events[last:])
+        ):
             self.complete = True
-            if self._dialect.text_delta is None:  # its last event repeats the whole reply
-                self._opening, self._unscanned = [_payload(events[last:])], []
+            if self._format.last_repeats_all:
+                self._opening, self._unscanned = [data], []
                 return
         self._unscanned.append(events)
         self._unscanned_bytes += len(events)
@@ -181,50 +206,41 @@ class StreamReader:
             if not data and events.startswith(b"{", start):  # the server did not stream after all
                 self._events += 1
                 body = events[start:stop]
-                self._reply, self.unreadable = _read(self._dialect.reply, body, self._reply)
-            if not data or data == b"[DONE]":
+                self._reply, self.unreadable = _read(
+                    self._format, self._format.whole, body, self._reply
+                )
+            if not data or data == _END_OF_STREAM:
                 continue
             self._events += 1
             if self._events <= _OPENING_EVENTS:
                 self._opening.append(data)
             try:
-                if self._dialect.is_token(data):
+                if self._format.is_token(data):
                     self.first_token = self._clock()
+                    if (pattern := self._format.reasoning_delta) and pattern.search(data):
+                        self._output = Reply(reasoned=True)
                     return
             except MALFORMED:
                 self.unreadable = True
 
     def _scan(self) -> None:
         for data in self._opening:
-            if self._reply.id is None or self._dialect.text_delta is None:
+            if self._reply.id is None or self._format.last_repeats_all:
                 self._fold(data)
         events = b"".join(self._unscanned)
         self._opening, self._unscanned, self._unscanned_bytes = [], [], 0
         if not events:
             return
-        starts = {start for word in self._dialect.wanted for start in _last_holding(events, word)}
+        starts = {start for word in self._format.wanted for start in _last_holding(events, word)}
         for start in sorted(starts):
             self._fold(_payload(events[start : _event_stop(events, start)]))
-        self._note_output(events)
+        self._output = _with_output(self._format, self._output, events)
 
     def _fold(self, data: bytes) -> None:
         if data:
-            fold = partial(self._dialect.fold, self._reply)
-            self._reply, unreadable = _read(fold, data, self._reply)
+            fold = partial(self._format.fold, self._reply)
+            self._reply, unreadable = _read(self._format, fold, data, self._reply)
             self.unreadable |= unreadable
-
-    def _note_output(self, events: bytes) -> None:
-        text_delta, call_id = self._dialect.text_delta, self._dialect.call_id
-        if text_delta and len(self._lead) < LEAD_CHARACTERS:
-            for match in text_delta.finditer(events):
-                try:
-                    self._lead = (self._lead + decode(match[1])).lstrip()[: 2 * LEAD_CHARACTERS]
-                except MALFORMED:
-                    break  # half a surrogate pair
-                if len(self._lead) >= LEAD_CHARACTERS:
-                    break
-        if call_id and self._call_id is None and (call := call_id.search(events)):
-            self._call_id = call[1][:256].decode(errors="replace")
 
 
 class BodyReader:
@@ -235,9 +251,9 @@ class BodyReader:
     patience = 0
     last_event = b""
 
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, format: ReplyFormat) -> None:
         self.unreadable = False
-        self._dialect = dialect
+        self._format = format
         self._chunks: list[bytes] = []
         self._room = MAX_EVENT_BYTES
 
@@ -248,13 +264,15 @@ class BodyReader:
 
     def finish(self) -> Reply:
         body, self._chunks = b"".join(self._chunks), []
-        reply, unreadable = _read(self._dialect.reply, body.removeprefix(_BOM), _NO_REPLY)
+        reply, unreadable = _read(
+            self._format, self._format.whole, body.removeprefix(_BOM), _NO_REPLY
+        )
         self.unreadable = unreadable and bool(body)
         return reply
 
 
 class UsageChunkFilter:
-    """Passes a chat stream on, whole events at a time, less the chunk that holds only usage."""
+    """Passes a stream on, whole events at a time, less the chunk that holds only usage."""
 
     _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 
@@ -277,6 +295,6 @@ class UsageChunkFilter:
 
     def _hides(self, event: bytes) -> bool:
         try:
-            return b'"prompt_' in event and self._is_usage_chunk(_payload(event))
+            return self._is_usage_chunk(_payload(event))
         except MALFORMED:
             return False

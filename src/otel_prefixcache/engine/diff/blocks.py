@@ -4,17 +4,25 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from otel_prefixcache.engine.diff.changes import MECHANICAL, Difference, as_text, compare, presence
+from otel_prefixcache.engine.diff.changes import (
+    MECHANICAL,
+    Difference,
+    common_prefix,
+    difference_of,
+    presence,
+)
 from otel_prefixcache.model.breaks import Break, Change, Layer
-from otel_prefixcache.model.prompt import ASSISTANT, Prompt
+from otel_prefixcache.model.prompt import ASSISTANT, DIGEST_BYTES, Prompt
 
 _FEW_WORDS: Final = 0.1  # of a block
 _STAMP_CHARACTERS: Final = 100  # what a few times and ids take up, however short their block
 _LONG_TEXT: Final = 2000  # characters
 _PHRASES: Final = 12
+_MOST_LOST_PHRASES: Final = 3
 _PHRASE: Final = re.compile(r"[^\s\d][^\r\n\d]{0,30}[^\s\d]")
 _PHRASE_REACH: Final = 160  # characters in which the longest phrase is sought
 _ASSISTANTS: Final = bytes([ASSISTANT])
+_ONLY_ASSISTANTS: Final = bytes.maketrans(b"tsu", b"   ")
 
 
 def reply_start(prompt: Prompt, stop: int) -> int:
@@ -29,6 +37,11 @@ def replies(prompt: Prompt) -> Iterator[tuple[int, int]]:
         start = reply_start(prompt, stop)
         yield start, stop
         stop = prompt.roles.rfind(ASSISTANT, 0, start) + 1
+
+
+def count_replies(prompt: Prompt, start: int = 0) -> int:
+    """How many runs of assistant blocks there are from block `start` on."""
+    return (b" " + prompt.roles[start:].translate(_ONLY_ASSISTANTS)).count(b" a")
 
 
 def question(prompt: Prompt) -> int:
@@ -59,6 +72,15 @@ def same_head(earlier: Prompt, later: Prompt) -> bool:
     return earlier.digests_of(0, earlier.opening) == later.digests_of(0, later.opening)
 
 
+def shared_blocks(earlier: Prompt, later: Prompt) -> int:
+    """How many blocks the two conversations begin with alike."""
+    old, new = (
+        earlier.digests_of(earlier.opening, earlier.end),
+        later.digests_of(later.opening, later.end),
+    )
+    return (len(old) if new.startswith(old) else common_prefix(old, new)) // DIGEST_BYTES
+
+
 def describe(
     earlier: Prompt, at: int, later: Prompt, there: int, change: Change | None = None
 ) -> Difference:
@@ -66,14 +88,14 @@ def describe(
     old = earlier.source.block(at) if earlier.source and at < earlier.end else None
     new = later.source.block(there) if later.source and there < later.end else None
     if change == "removed" and old:
-        return presence(old.path, old.value, None)
+        return presence(old.path, old.text(), None)
     if new is None:
         return Difference(later.path(later.end - 1) or "", None, change or "removed", None)
     if change == "added":
-        return presence(new.path, None, new.value)
+        return presence(new.path, None, new.text())
     if old is None:
         return Difference(new.path, None, change or "edited", None)
-    difference = compare(old.value, new)
+    difference = difference_of(new.contrast(old))
     return Difference(new.path, None, change, difference.excerpt) if change else difference
 
 
@@ -82,37 +104,37 @@ def slight_edit(earlier: Prompt, at: int, later: Prompt, there: int) -> Change |
     if not (earlier.source and later.source and at < earlier.end and there < later.end):
         return None
     old, new = earlier.source.block(at), later.source.block(there)
-    edit = compare(old.value, new)
+    edit = difference_of(new.contrast(old))
     if edit.changed_share <= _FEW_WORDS:
         return edit.change
     if edit.change in ("timestamp", "identifier"):
         # A timestamp at the top of two otherwise different prompts does not make them one.
-        return edit.change if _mostly_kept(as_text(old.value), as_text(new.value)) else None
+        return edit.change if _mostly_kept(old.text(), new.text()) else None
     return edit.change if edit.change in MECHANICAL else None
 
 
 def _mostly_kept(old: str, new: str) -> bool:
     # Any two long texts have most of their words in common, and are slow to split.
-    if len(old) > _LONG_TEXT and _has_other_phrases(old, new):
-        return False
+    if len(old) > _LONG_TEXT:
+        return _keeps_phrases(old, new)
     kept = set(new.split())
     gone = sum(len(word) for word in old.split() if word not in kept)
     return gone <= _STAMP_CHARACTERS + _FEW_WORDS * len(old)
 
 
-def _has_other_phrases(old: str, new: str) -> bool:
+def _keeps_phrases(old: str, new: str) -> bool:
     """Samples phrases that changed figures, line ends and an order of lines would leave whole."""
     lost = 0
     for start in range(0, len(old), len(old) // _PHRASES + 1):
         phrases = _PHRASE.findall(old, start, start + _PHRASE_REACH)
         lost += max(phrases, key=len, default="") not in new
-        if 2 * lost > _PHRASES:
-            return True
-    return False
+        if lost > _MOST_LOST_PHRASES:
+            return False
+    return True
 
 
-def as_miss(cause: str, layer: Layer, difference: Difference) -> Break:
+def as_break(cause: str, layer: Layer, difference: Difference, at: int) -> Break:
     path, offset, change, excerpt, _ = difference
-    # With the earlier bytes gone, the kind of edit is unknown.
-    known = excerpt is not None or change != "edited"
-    return Break(cause, layer, change if known else None, path or None, offset, excerpt)
+    # With the earlier bytes gone, the kind of edit to a text is unknown.
+    known = excerpt is not None or change != "edited" or layer == "settings"
+    return Break(cause, layer, change if known else None, path or None, offset, excerpt, at)

@@ -1,12 +1,14 @@
-"""Where two values first differ, and what kind of change that is."""
+"""Where two texts first differ, and what kind of change that is."""
 
+import json
 import re
+import zlib
 from typing import Any, Final, NamedTuple
 
 import msgspec
 
 from otel_prefixcache.model.breaks import Change, Excerpt
-from otel_prefixcache.model.prompt import USER_JSON, Block, canonical, lone_text
+from otel_prefixcache.model.prompt import Contrast
 
 EXCERPT_CHARACTERS: Final = 80
 # Changes that code makes by accident, leaving the meaning as it was.
@@ -14,13 +16,6 @@ MECHANICAL: Final = frozenset(
     {"timestamp", "identifier", "reordered", "key_order", "whitespace", "number_format"}
 )
 
-# A path goes no deeper than these. Any other key may be the user's own, and so prompt text.
-_API_FIELDS: Final = USER_JSON | {
-    *("type", "role", "name", "id", "text", "content", "output", "description", "strict"),
-    *("function", "custom", "format", "source", "data", "url", "image_url", "file_id", "file"),
-    *("file_data", "title", "context", "citations", "thinking", "signature", "summary"),
-    *("encrypted_content", "tool_use_id", "tool_call_id", "call_id", "is_error", "tools"),
-}
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _TIMESTAMP: Final = re.compile(
     "|".join(
@@ -44,14 +39,11 @@ _NUMBER: Final = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _CUT_NOTICE: Final = re.compile(r"truncat|omitted|elided|snip|\.\.\.|…", re.IGNORECASE)
 _LIST_ITEM: Final = re.compile(r"(?:[^\s,;.\[\]{}()\"']|\.\b)+")
 _DIGITS: Final = re.compile(r"\d+")
-_FIGURES: Final = re.compile(r"[\d:./ T-]{1,40}")
-_NONZERO_DIGIT: Final = re.compile(r"[1-9]")
-_STEADY_LETTER: Final = re.compile(r"[g-mopqsv-zG-Z]")  # in no number and no JSON escape
-_FOREIGN_LETTER: Final = re.compile(r"[^\W\0-\x7f]")
-_SAMPLE: Final = 64  # characters
-_MOST_PROBES: Final = 4
+_SPACES: Final = b" \t\r\n\f\v"
+_NUMBER_SIGNS: Final = b"0123456789.eE+-"
 _REACH: Final = 48  # how far around a difference a timestamp or id can stretch
-_MAX_COMPARED: Final = 1 << 18  # characters; a longer changed stretch is judged by its start
+_WINDOW: Final = 2000  # characters; only so much of a change is taken apart word by word
+_SAMPLED_ITEMS: Final = 8
 
 
 class Difference(NamedTuple):
@@ -74,7 +66,7 @@ def common_prefix(a: Any, b: Any) -> int:
     return low
 
 
-def _common_suffix(a: str, b: str, most: int) -> int:
+def common_suffix(a: str, b: str, most: int) -> int:
     low, high = 0, most
     while low < high:
         middle = (low + high + 1) // 2
@@ -85,64 +77,29 @@ def _common_suffix(a: str, b: str, most: int) -> int:
     return low
 
 
-def as_text(value: Any) -> str:
-    text = lone_text(value)
-    return text[0] if text else msgspec.json.encode(value).decode()
+def difference_of(contrast: Contrast) -> Difference:
+    path, before, after, is_name = contrast
+    if before is None or after is None:
+        return presence(path, before, after)
+    difference = compare_text(path, before, after)
+    if is_name and _DIGITS.sub("", before) == _DIGITS.sub("", after):
+        return difference._replace(change="identifier")  # a name made from a counter
+    return difference
 
 
-def compare(before: Any, after: Block) -> Difference:
-    """Follow the API's own fields down to the first value that differs."""
-    path, new = after
-    old = before
-    while True:
-        old_text, new_text = lone_text(old), lone_text(new)
-        if old_text and new_text:
-            return compare_text(path + new_text[1], old_text[0], new_text[0])
-        step = _first_step(old, new)
-        if step is None:
-            return compare_text(path, as_text(old), as_text(new))
-        path += f"[{step}]" if type(step) is int else f".{step}"
-        old, new = (v[step] if type(step) is int else v.get(step) for v in (old, new))
-        if old is None or new is None:
-            return presence(path, old, new)
-        if step in USER_JSON:
-            return compare_text(path, _json_text(old), _json_text(new))
-
-
-def presence(path: str, old: Any, new: Any) -> Difference:
+def presence(path: str, old: str | None, new: str | None) -> Difference:
     """A value that only one side has."""
-    before, after = ("" if v is None else as_text(v)[:EXCERPT_CHARACTERS] for v in (old, new))
+    before, after = ((text or "")[:EXCERPT_CHARACTERS] for text in (old, new))
     return Difference(path, None, "added" if old is None else "removed", Excerpt(before, after, 0))
-
-
-def _json_text(value: Any) -> str:
-    return value if type(value) is str else msgspec.json.encode(value).decode()
-
-
-def _first_step(old: Any, new: Any) -> str | int | None:
-    """The field or index of the first difference, unless the two are best compared whole."""
-    if type(old) is list and type(new) is list and len(old) == len(new):
-        old_items, new_items = ([as_text(canonical(item)) for item in v] for v in (old, new))
-        if sorted(old_items) == sorted(new_items):
-            return None
-        return next(i for i, item in enumerate(old_items) if item != new_items[i])
-    if type(old) is dict and type(new) is dict and old.get("type") == new.get("type"):
-        old_fields, new_fields = canonical(old), canonical(new)
-        for key in (*new, *old):
-            if msgspec.json.encode(old_fields.get(key)) != msgspec.json.encode(new_fields.get(key)):
-                return key if key in _API_FIELDS else None
-    return None
 
 
 def compare_text(path: str, old: str, new: str) -> Difference:
     at = common_prefix(old, new)
-    same_end = _common_suffix(old, new, min(len(old), len(new)) - at)
+    same_end = common_suffix(old, new, min(len(old), len(new)) - at)
     start = max(0, at - EXCERPT_CHARACTERS)
     window = slice(start, at + EXCERPT_CHARACTERS)
     longest = max(len(old), len(new), 1)
     change = _classify(old, new, at, same_end) if old != new else "edited"
-    if path.endswith(".name") and _DIGITS.sub("", old) == _DIGITS.sub("", new):
-        change = "identifier"  # a name made from a counter
     return Difference(
         path,
         at,
@@ -154,13 +111,8 @@ def compare_text(path: str, old: str, new: str) -> Difference:
 
 def _classify(old: str, new: str, at: int, same_end: int) -> Change:
     old_middle, new_middle = old[at : len(old) - same_end], new[at : len(new) - same_end]
-    comparable = max(len(old_middle), len(new_middle)) <= _MAX_COMPARED
-    if comparable and _may_mean_the_same(old_middle, new_middle):
-        # Widened, so that a word or number that the difference cuts through is seen whole.
-        start, from_end = max(0, at - _REACH), max(0, same_end - _REACH)
-        wide = old[start : len(old) - from_end], new[start : len(new) - from_end]
-        if change := _same_meaning(old, new, *wide):
-            return change
+    if change := _same_meaning(old, new, at, same_end):
+        return change
     if _covers(_TIMESTAMP, old, at) and _covers(_TIMESTAMP, new, at):
         return "timestamp"
     if _is_identifier(old, at) and _is_identifier(new, at):
@@ -175,39 +127,56 @@ def _classify(old: str, new: str, at: int, same_end: int) -> Change:
     return "edited" if old_middle else "added"
 
 
-def _may_mean_the_same(old: str, new: str) -> bool:
-    """A quick no: reordering and formatting leave each letter and figure as frequent as it was."""
-    sample = old[:_SAMPLE] + new[:_SAMPLE]
-    if _FIGURES.fullmatch(sample):
-        probes = _NONZERO_DIGIT.findall(sample)
-    else:
-        probes = _STEADY_LETTER.findall(sample)
-        if not (probes or "\\u" in old or "\\u" in new):
-            probes = _FOREIGN_LETTER.findall(sample)
-    return all(old.count(probe) == new.count(probe) for probe in probes[:_MOST_PROBES])
-
-
-def _same_meaning(old: str, new: str, old_part: str, new_part: str) -> Change | None:
-    """Changes that keep every word."""
-    if abs(len(old_part) - len(new_part)) < len(old_part) // 2 + 64 or "\n " in old_part + new_part:
-        old_dense, new_dense = "".join(old_part.split()), "".join(new_part.split())
-        if old_dense == new_dense:
-            return "whitespace"
-        if change := _same_json(old, new):
-            return change
-        if _same_but_for_number_formats(old_dense, new_dense):
+def _same_meaning(old: str, new: str, at: int, same_end: int) -> Change | None:
+    """Changes that keep every word. Past the window, texts are only compared as bytes."""
+    # Widened, so that a word or number that the difference cuts through is seen whole.
+    start, from_end = max(0, at - _REACH), max(0, same_end - _REACH)
+    old_part, new_part = old[start : len(old) - from_end], new[start : len(new) - from_end]
+    old_dense, new_dense = (part.encode().translate(None, _SPACES) for part in (old_part, new_part))
+    if old_dense == new_dense:
+        return "whitespace"
+    if max(len(old), len(new)) <= _WINDOW and (change := _same_json(old, new)):
+        return change
+    old_words, new_words = (each.translate(None, _NUMBER_SIGNS) for each in (old_dense, new_dense))
+    if old_words == new_words:
+        texts = (dense[:_WINDOW].decode(errors="ignore") for dense in (old_dense, new_dense))
+        if _same_numbers(*texts):
             return "number_format"
-        if len(old_dense) == len(new_dense) and sorted(_LIST_ITEM.findall(old_part)) == sorted(
-            _LIST_ITEM.findall(new_part)
-        ):
-            return "key_order" if _swaps_keys(old_part, new_part) else "reordered"
+    if len(old_dense) == len(new_dense) and _same_items(old_part, new_part, old_dense, new_dense):
+        return "key_order" if _swaps_keys(old_part, new_part) else "reordered"
+    if _unescaped(old_part[: 2 * _REACH], new_part[: 2 * _REACH]):
+        return "whitespace"
     return None
 
 
-def _same_but_for_number_formats(old: str, new: str) -> bool:
-    pairs = zip(_NUMBER.finditer(old), _NUMBER.finditer(new), strict=False)
-    same_values = all(a[0] == b[0] or _value(a[0]) == _value(b[0]) for a, b in pairs)
-    return same_values and _NUMBER.sub("0", old) == _NUMBER.sub("0", new)
+def _same_items(old: str, new: str, old_dense: bytes, new_dense: bytes) -> bool:
+    if len(old) <= _WINDOW:
+        return sorted(_LIST_ITEM.findall(old)) == sorted(_LIST_ITEM.findall(new))
+    # The low half of Adler-32 is the sum of the bytes, which no order changes.
+    if (zlib.adler32(old_dense) ^ zlib.adler32(new_dense)) & 0xFFFF:
+        return False
+    at = common_prefix(old, new)
+    items = _LIST_ITEM.findall(old, max(0, at - _REACH), at + _WINDOW)[1 : _SAMPLED_ITEMS * 3]
+    return all(item in new for item in sorted(items, key=len)[-_SAMPLED_ITEMS:])
+
+
+def _unescaped(old: str, new: str) -> bool:
+    """Whether one side writes as a JSON escape the first character that the other has plain."""
+    at = common_prefix(old, new)
+    return any(
+        not plain[at : at + 1].isascii() and escaped.startswith(json.dumps(plain[at])[1:-1], at)
+        for plain, escaped in ((old, new), (new, old))
+    )
+
+
+def _same_numbers(old: str, new: str) -> bool:
+    """The last number of each is left out if a window may have cut it short."""
+    pairs = list(zip(_NUMBER.findall(old), _NUMBER.findall(new), strict=False))
+    if max(len(old), len(new)) >= _WINDOW - _REACH:
+        del pairs[-1:]
+    elif _NUMBER.sub("0", old) != _NUMBER.sub("0", new):
+        return False
+    return all(a == b or _value(a) == _value(b) for a, b in pairs)
 
 
 def _value(number: str) -> str:
@@ -228,7 +197,7 @@ def _same_json(old: str, new: str) -> Change | None:
     try:
         a, b = msgspec.json.decode(old), msgspec.json.decode(new)
         if a == b:
-            if not _same_but_for_number_formats(as_text(a), as_text(b)):
+            if not _same_numbers(*(msgspec.json.encode(each).decode() for each in (a, b))):
                 return "key_order"
             return "whitespace" if _NUMBER.findall(old) == _NUMBER.findall(new) else "number_format"
         return "reordered" if _unordered(a) == _unordered(b) else None

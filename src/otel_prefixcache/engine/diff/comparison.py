@@ -1,14 +1,14 @@
-"""What a later prompt kept of an earlier one, and the first change that broke it."""
+"""What a later prompt kept of an earlier one, and every change that breaks it."""
 
 from msgspec import Struct
 
-from otel_prefixcache.engine.diff.blocks import describe, same_head
-from otel_prefixcache.engine.diff.changes import MECHANICAL, common_prefix
-from otel_prefixcache.engine.diff.conversations import conversation_change
-from otel_prefixcache.engine.diff.heads import system_change, tools_change
-from otel_prefixcache.engine.diff.options import model_change, scope_change, settings_change
+from otel_prefixcache.engine.diff.blocks import describe, same_head, shared_blocks
+from otel_prefixcache.engine.diff.changes import MECHANICAL
+from otel_prefixcache.engine.diff.conversations import alignment, conversation_breaks
+from otel_prefixcache.engine.diff.heads import system_breaks, tools_breaks
+from otel_prefixcache.engine.diff.options import image_break, model_break, setting_breaks
 from otel_prefixcache.model.breaks import Break
-from otel_prefixcache.model.prompt import ASSISTANT, DIGEST_BYTES, RESULT, Prompt, column
+from otel_prefixcache.model.prompt import ASSISTANT, RESULT, Prompt, column
 
 
 class Comparison(Struct, frozen=True, gc=False):
@@ -23,21 +23,27 @@ class Comparison(Struct, frozen=True, gc=False):
         """Added to an earlier conversation block's index, gives its index in the later prompt."""
         return self.later.opening - self.earlier.opening
 
-    def explain(self) -> Break | None:
-        """The earliest observed change in cache order."""
+    def breaks(self) -> tuple[Break, ...]:
+        """In cache order. Each layer is aligned by itself, so one break hides no other."""
         earlier, later = self.earlier, self.later
-        miss = model_change(earlier, later) or scope_change(earlier, later)
-        if not (miss or self.same_head):
-            miss = tools_change(earlier, later)
-        if miss:
-            return miss
-        system = None if self.same_head else system_change(earlier, later)
-        setting = settings_change(earlier, later)
-        # Speed is rendered before the system prompt, and the other settings after it.
-        miss = setting if setting and setting.path == "speed" else system or setting
-        if miss or self.shared >= self.stable:
-            return miss
-        return conversation_change(earlier, later, self.shared, self.stable)
+        return (
+            *model_break(earlier, later),
+            *setting_breaks(earlier, later, "scope"),
+            *(() if self.same_head else tools_breaks(earlier, later)),
+            *setting_breaks(earlier, later, "system"),
+            *(() if self.same_head else system_breaks(earlier, later)),
+            *setting_breaks(earlier, later, "history"),
+            *(self.image_break() if later.envelope.traits.images_are_a_setting else ()),
+            *conversation_breaks(earlier, later, self.shared, self.stable),
+        )
+
+    def image_break(self) -> tuple[Break, ...]:
+        return image_break(self.earlier, self.later, range(self.shared, self.stable))
+
+
+def every_break(earlier: Prompt, later: Prompt) -> tuple[Break, ...]:
+    """All that keeps `later` from extending `earlier`, in cache order."""
+    return compare_prompts(earlier, later).breaks()
 
 
 def compare_prompts(earlier: Prompt, later: Prompt) -> Comparison:
@@ -45,28 +51,25 @@ def compare_prompts(earlier: Prompt, later: Prompt) -> Comparison:
         old_head, new_head = (column(p.envelope.rows, "digest") for p in (earlier, later))
         kept = later.envelope.inherits_head or old_head == new_head
         return Comparison(earlier, later, earlier.end, earlier.end, kept)
-    if earlier.opening == later.opening and later.digests.startswith(earlier.digests):
-        return Comparison(earlier, later, earlier.end, earlier.end, True)
-    old, new = (p.digests_of(p.opening, p.end) for p in (earlier, later))
-    shared = earlier.opening + common_prefix(old, new) // DIGEST_BYTES
-    stable = _stable_end(earlier, later, shared)
+    shared = earlier.opening + shared_blocks(earlier, later)
+    stable = shared if shared == earlier.end else _stable_end(earlier, later, shared)
     return Comparison(earlier, later, shared, stable, same_head(earlier, later))
 
 
 def _stable_end(earlier: Prompt, later: Prompt, shared: int) -> int:
     """Where the volatile tail of `earlier` begins: what it added last and `later` does not keep."""
-    start = max(earlier.open_end, earlier.opening)
+    start, there = earlier.open_end, shared + later.opening - earlier.opening
     # A marker further up says nothing of where the tail begins.
     marked = earlier.marked_end > earlier.opening and earlier.marked_end >= start
     if shared >= start:
-        if shared == earlier.end or (marked and shared >= earlier.marked_end):
-            return shared
-        if _is_volatile(earlier, later, shared, marked):
+        if (marked and shared >= earlier.marked_end) or _is_volatile(
+            earlier, later, shared, marked
+        ):
             return shared
         start = shared + 1
     # Something older changed, so what was kept has to be told from the blocks themselves.
-    kept = set(later.column("identity", shared + later.opening - earlier.opening))
-    last = earlier.column("identity", start)
+    by = alignment(earlier, shared, later, there)
+    kept, last = set(later.column(by, there)), earlier.column(by, start)
     while last and last[-1] not in kept:
         last.pop()
     return start + len(last)

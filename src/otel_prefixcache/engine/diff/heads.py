@@ -2,48 +2,72 @@
 
 from typing import Final
 
-from otel_prefixcache.engine.diff.blocks import as_miss, describe, slight_edit
+from otel_prefixcache.engine.diff.blocks import as_break, describe, slight_edit
 from otel_prefixcache.engine.diff.changes import MECHANICAL, common_prefix
 from otel_prefixcache.model.breaks import Break, Change
 from otel_prefixcache.model.prompt import ROW_BYTES, Prompt
 
 _MOST_BLOCKS: Final = 8  # that can differ between heads that are alike
+_MOST_EDITS: Final = 4  # that are described in one layer
 
 
-def tools_change(earlier: Prompt, later: Prompt) -> Break | None:
-    old_end, new_end = earlier.envelope.tool_count, later.envelope.tool_count
-    old, new = earlier.column("digest", 0, old_end), later.column("digest", 0, new_end)
-    if old == new:
-        return None
-    at = common_prefix(old, new)
-    # A tool is known by its name, so an edited one is still the same tool.
-    change = _membership_change(
-        earlier.column("identity", at, old_end), later.column("identity", at, new_end)
-    )
-    difference = describe(earlier, at, later, at, change)
-    if at == new_end and not earlier.source:
-        difference = difference._replace(path="tools")
-    return as_miss("tools_changed", "tools", difference)
+def tools_breaks(earlier: Prompt, later: Prompt) -> list[Break]:
+    """A tool is known by its name, so an edited one is still the same tool."""
+    old, new = (p.column("identity", 0, p.envelope.tool_count) for p in (earlier, later))
+    old_digests = earlier.column("digest", 0, len(old))
+    was_at = {name: at for at, name in enumerate(old)}
+    changes: list[tuple[int, int, Change | None]] = []  # the place in each prompt, and the kind
+    if old != new:
+        at = common_prefix(old, new)
+        changes.append((at, at, _membership_change(old[at:], new[at:])))
+        kept = [(was_at[name], there) for there, name in enumerate(new) if name in was_at]
+        moved = (now for now, before in zip(kept, sorted(kept), strict=True) if now != before)
+        if changes[0][2] != "reordered" and (first_moved := next(moved, None)):
+            changes.append((*first_moved, "reordered"))
+    unchanged = set(old_digests)
+    changes += [
+        (was_at[name], there, None)
+        for there, (name, digest) in enumerate(zip(new, later.column("digest"), strict=False))
+        if name in was_at and digest not in unchanged
+    ][:_MOST_EDITS]
+    if not changes and old_digests != (new_digests := later.column("digest", 0, len(new))):
+        at = common_prefix(old_digests, new_digests)  # tools of one name changed places
+        changes.append((at, at, "reordered"))
+    breaks = []
+    for at, there, change in sorted(changes, key=lambda each: each[1]):
+        difference = describe(earlier, at, later, there, change)
+        if there == len(new) and not earlier.source:
+            difference = difference._replace(path="tools")
+        breaks.append(as_break("tools_changed", "tools", difference, min(at, there)))
+    return breaks
 
 
-def system_change(earlier: Prompt, later: Prompt) -> Break | None:
-    """For two prompts with the same tools. Past the system's first breakpoint lies the context."""
-    start = earlier.envelope.tool_count
+def system_breaks(earlier: Prompt, later: Prompt) -> list[Break]:
+    """Past the system prompt's first breakpoint lies the context."""
+    start, there = earlier.envelope.tool_count, later.envelope.tool_count
     old_end = len(earlier.envelope.rows) // ROW_BYTES if later.server_side else earlier.opening
-    old, new = (
-        earlier.column("digest", start, old_end),
-        later.column("digest", start, later.opening),
-    )
-    if old == new:
-        return None
-    same = common_prefix(old, new)
-    at = start + same
-    difference = describe(earlier, at, later, at, _membership_change(old[same:], new[same:]))
-    if at == later.opening and not earlier.source:
-        difference = difference._replace(path="")
-    if at >= earlier.system_end > start and earlier.marks[earlier.system_end - 1]:
-        return as_miss("context_changed", "context", difference)
-    return as_miss("system_changed", "system", difference)
+    context = earlier.system_end if earlier.system_end > start else old_end + 1
+    at, breaks = start, list[Break]()
+    while len(breaks) < _MOST_EDITS:
+        old, new = (
+            earlier.column("digest", at, old_end),
+            later.column("digest", there, later.opening),
+        )
+        if old == new:
+            break
+        same = common_prefix(old, new)
+        at, there, change = at + same, there + same, _membership_change(old[same:], new[same:])
+        difference = describe(earlier, at, later, there, change)
+        if there == later.opening and not earlier.source:
+            difference = difference._replace(path="")
+        if at >= context and earlier.marks[context - 1]:
+            breaks.append(as_break("context_changed", "context", difference, at))
+        else:
+            breaks.append(as_break("system_changed", "system", difference, at))
+        if change == "reordered":
+            break
+        at, there = at + (change != "added"), there + (change != "removed")
+    return breaks
 
 
 def _membership_change(old: list[int], new: list[int]) -> Change | None:

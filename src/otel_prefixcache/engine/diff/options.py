@@ -1,76 +1,79 @@
 """Changes outside the prompt's text that lose the cache: the model, the scope and settings."""
 
-from msgspec.json import decode
+from typing import Final
 
-from otel_prefixcache.engine.diff.blocks import as_miss
-from otel_prefixcache.engine.diff.changes import compare_text, presence
-from otel_prefixcache.model.breaks import Break, Change
-from otel_prefixcache.model.prompt import Prompt, column
+from otel_prefixcache.engine.diff.blocks import as_break
+from otel_prefixcache.engine.diff.changes import Difference, compare_text, presence
+from otel_prefixcache.model.breaks import Break, Change, Layer
+from otel_prefixcache.model.prompt import Effect, Prompt, column
+
+_CAUSES: Final[dict[Effect, tuple[str, Layer]]] = {
+    "scope": ("scope_changed", "settings"),
+    "system": ("settings_changed", "settings"),
+    "history": ("settings_changed", "settings"),
+    "maybe_settings": ("settings_changed", "settings"),
+    "maybe_tools": ("tools_changed", "tools"),
+    "maybe_system": ("system_changed", "system"),
+}
 
 
-def model_change(earlier: Prompt, later: Prompt) -> Break | None:
+def model_break(earlier: Prompt, later: Prompt) -> tuple[Break, ...]:
     if earlier.model == later.model:
-        return None
+        return ()
     edit = compare_text("model", earlier.model or "", later.model or "")
-    return Break("model_changed", "settings", "edited", "model", None, edit.excerpt)
+    return (Break("model_changed", "settings", "edited", "model", None, edit.excerpt),)
 
 
-def scope_change(earlier: Prompt, later: Prompt) -> Break | None:
-    old_key, new_key = earlier.envelope.cache_key, later.envelope.cache_key
-    if old_key != new_key:
-        change: Change = "edited" if old_key and new_key else "added" if new_key else "removed"
-        return Break("scope_changed", "settings", change, "prompt_cache_key")
-    for name in ("endpoint", "workspace"):
-        old, new = getattr(earlier.route, name), getattr(later.route, name)
-        if old and new and old != new:
-            return Break("scope_changed", "settings", "edited", name)
-    return None
+def setting_breaks(earlier: Prompt, later: Prompt, *effects: Effect) -> list[Break]:
+    """The settings with any of these effects that differ, in the body and then outside it."""
+    old, new = earlier.envelope.settings, later.envelope.settings
+    breaks = [
+        as_break(
+            *_CAUSES[each.effect], _difference(earlier, later, path), _lost(earlier, each.effect)
+        )
+        for path, each in (new | old).items()
+        if each.effect in effects and old.get(path) != new.get(path)
+    ]
+    if "scope" in effects:
+        for name in ("endpoint", "workspace"):
+            before, after = getattr(earlier.route, name), getattr(later.route, name)
+            if before and after and before != after:
+                breaks.append(Break("scope_changed", "settings", "edited", name))
+    before, after = earlier.route.betas, later.route.betas
+    if "history" in effects and set((before or "").split(",")) != set((after or "").split(",")):
+        edit = compare_text("betas", before, after) if before and after else None
+        difference = edit or presence("betas", before, after)
+        breaks.append(as_break("settings_changed", "settings", difference, earlier.opening))
+    return breaks
 
 
-def settings_change(earlier: Prompt, later: Prompt) -> Break | None:
-    miss = _field_change(earlier.envelope.settings, later.envelope.settings)
-    if miss or later.api != "messages":
-        return miss
-    return _betas_change(earlier, later) or _image_change(earlier, later)
+def _lost(prompt: Prompt, effect: Effect) -> int:
+    """The first block that a change with this effect is sure to lose, if it loses any."""
+    if effect == "scope":
+        return 0
+    return prompt.envelope.tool_count if effect == "system" else prompt.opening
 
 
-def hinted_change(earlier: Prompt, later: Prompt) -> Break | None:
-    """A change that only some servers mind, for a miss that nothing else explains."""
-    miss = _field_change(earlier.envelope.hints, later.envelope.hints)
-    if miss and miss.path == "tools":
-        return Break("tools_changed", "tools", "edited", "tools")
-    if miss and miss.path and miss.path.startswith("system"):
-        return Break("system_changed", "system", miss.change, miss.path, miss.offset, miss.excerpt)
-    return miss or _image_change(earlier, later)
+def _difference(earlier: Prompt, later: Prompt, path: str) -> Difference:
+    old, new = (prompt.envelope.settings.get(path) for prompt in (earlier, later))
+    change: Change = "edited" if old and new else "added" if new else "removed"
+    if "scope" in (old and old.effect, new and new.effect):
+        return Difference(path, None, change, None)  # a cache key may name a user
+    before, after = (p.source.setting(path) if p.source else None for p in (earlier, later))
+    if before is not None and after is not None:
+        return compare_text(path, before, after)
+    if change != "edited" and (before or after):
+        return presence(path, before, after)
+    return Difference(path, None, change, None)
 
 
-def _field_change(old: dict[str, bytes], new: dict[str, bytes]) -> Break | None:
-    if old == new:
-        return None
-    path = next(p for p in ("speed", *new, *old) if old.get(p) != new.get(p))
-    before, after = (decode(values[path]) if path in values else None for values in (old, new))
-    if before is None or after is None:
-        return as_miss("settings_changed", "settings", presence(path, before, after))
-    if type(before) is not str or type(after) is not str:
-        before, after = old[path].decode(), new[path].decode()
-    return as_miss("settings_changed", "settings", compare_text(path, before, after))
-
-
-def _betas_change(earlier: Prompt, later: Prompt) -> Break | None:
-    old, new = earlier.route.betas, later.route.betas
-    if old == new or set((old or "").split(",")) == set((new or "").split(",")):
-        return None
-    difference = compare_text("betas", old, new) if old and new else presence("betas", old, new)
-    return as_miss("settings_changed", "settings", difference)
-
-
-def _image_change(earlier: Prompt, later: Prompt) -> Break | None:
-    """Anthropic renders messages differently once the prompt holds any image."""
+def image_break(earlier: Prompt, later: Prompt, edited: range) -> tuple[Break, ...]:
+    """The first image came, or the last went, other than by an edit of the blocks `edited`."""
     if later.server_side:
-        return None
+        return ()
     old, new = (column(p.rows, "image").tobytes().find(1) for p in (earlier, later))
-    if (old < 0) == (new < 0):
-        return None
-    if old < 0:
-        return Break("settings_changed", "settings", "added", later.path(new))
-    return Break("settings_changed", "settings", "removed", earlier.path(old))
+    if (old < 0) == (new < 0) or old in edited:
+        return ()
+    change: Change = "added" if old < 0 else "removed"
+    path = later.path(new) if old < 0 else earlier.path(old)
+    return (Break("settings_changed", "settings", change, path, at=earlier.opening),)

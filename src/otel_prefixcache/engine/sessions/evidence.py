@@ -1,4 +1,4 @@
-"""Whether a prompt goes on from a line's latest call, though it does not simply extend it."""
+"""Whether a prompt goes on from a branch's latest call, though it does not simply extend it."""
 
 from typing import Final
 
@@ -8,18 +8,18 @@ from otel_prefixcache.engine.diff.blocks import (
     question,
     reply_start,
     same_head,
+    shared_blocks,
     slight_edit,
 )
-from otel_prefixcache.engine.diff.changes import MECHANICAL, common_prefix
+from otel_prefixcache.engine.diff.changes import MECHANICAL
 from otel_prefixcache.engine.diff.heads import heads_related, systems_related
-from otel_prefixcache.engine.sessions.lines import Line
-from otel_prefixcache.model.prompt import ASSISTANT, CALL, COMPACTION, DIGEST_BYTES, Prompt, column
+from otel_prefixcache.model.prompt import ASSISTANT, CALL, COMPACTION, Prompt, column
+from otel_prefixcache.model.state import SessionState
 
 _ANCHOR_BLOCKS: Final = 24  # how far from a prompt's end its predecessor's last blocks are sought
 _WIDEST_TURN: Final = 512  # blocks
 _DISTINCTIVE_SIZE: Final = 80  # two blocks smaller than this together, like "ok" and "go on", recur
 _DISTINCTIVE_BLOCKS: Final = 4  # however small they are
-_RANDOM_ID: Final = 12  # characters; some servers count their call ids from zero in every session
 
 
 def recent_start(prompt: Prompt) -> int:
@@ -29,21 +29,21 @@ def recent_start(prompt: Prompt) -> int:
     return max(prompt.opening, start, prompt.end - _WIDEST_TURN)
 
 
-def answer_in(line: Line, prompt: Prompt) -> int | None:
-    """The block of this prompt that repeats the line's latest reply."""
+def answer_in(state: SessionState, prompt: Prompt) -> int | None:
+    """The block of this prompt that repeats the state's latest reply."""
     leads = column(prompt.rows, "lead")
     for index in range(prompt.open_end - 1, recent_start(prompt) - 1, -1):
-        if leads[index] in line.leads and prompt.roles[index] == ASSISTANT:
+        if leads[index] in state.reply.leads and prompt.roles[index] == ASSISTANT:
             return index
     return None
 
 
-def carries_on(line: Line, prompt: Prompt, answer: int | None, *, stock: bool) -> bool:
-    """Whether the end of the line's latest call, and its reply, are found again in this prompt.
+def carries_on(state: SessionState, prompt: Prompt, answer: int | None, *, stock: bool) -> bool:
+    """Whether the end of the branch's latest call, and its reply, are found again in this prompt.
 
-    `answer` is the block that repeats the reply. A `stock` reply is one that other lines got too.
+    `answer` is the block that repeats the reply. A `stock` reply is one that other states got too.
     """
-    old = line.latest.prompt
+    old = state.latest.prompt
     if not length(old):
         return False
     answered = answer is not None
@@ -51,18 +51,17 @@ def carries_on(line: Line, prompt: Prompt, answer: int | None, *, stock: bool) -
     history = prompt.column("identity", prompt.opening, prompt.open_end)
     if old.server_side:
         # A whole history again, as when a tool runner starts on the user's next message.
-        return answered and all(
-            sent and sent.end and sent.row(sent.end - 1).identity in history
-            for sent in (line.whole, old)
-        )
-    if answer is not None and _is_new_call(old, prompt, answer):
+        # A warm-up call has no conversation to be found again.
+        sent = [each for each in (state.whole, old) if each and length(each)]
+        return answered and all(each.row(each.end - 1).identity in history for each in sent)
+    if answer is not None and _is_new_call(state, prompt, answer):
         return old.has_history or heads_related(old, prompt)
     ending = [old.row(i) for i in (old.open_end - 1, question(old)) if old.opening <= i < old.end]
     kept = [row for row in ending if row.identity in history]
     if not old.has_history:
         if not heads_related(old, prompt):
             return False
-        return bool(kept and answered) or _same_opener(line, prompt, own_answer)
+        return bool(kept and answered) or _same_opener(state, prompt, own_answer)
     if _window_slid(old, prompt):
         return True
     if len(kept) + own_answer < 2:
@@ -71,44 +70,46 @@ def carries_on(line: Line, prompt: Prompt, answer: int | None, *, stock: bool) -
     if not answered and asked_before and history[-1] == ending[0].identity:
         # The same examples, unless there are more of them: then it is a script's next turn.
         grew = len(history) > old.open_end - old.opening
-        return grew and _same_opener(line, prompt, own_answer=False)
+        return grew and _same_opener(state, prompt, own_answer=False)
     if _only_openers_differ(old, prompt):
-        return _same_opener(line, prompt, own_answer=False)
+        return _same_opener(state, prompt, own_answer=False)
     return (
         sum(row.size for row in kept) >= _DISTINCTIVE_SIZE
         or _in_common(old, prompt, "digest") >= _DISTINCTIVE_BLOCKS
-        or _same_opener(line, prompt, own_answer)
+        or _same_opener(state, prompt, own_answer)
     )
 
 
-def fit(line: Line, prompt: Prompt) -> tuple[int, bool, int, bool]:
-    """Ranks lines: the more of one that a prompt holds, and the less it lacks, the better."""
-    old = line.latest.prompt
-    prefix = _common_start(old, prompt)
+def fit(state: SessionState, prompt: Prompt) -> tuple[int, bool, int, bool]:
+    """Ranks states: the more of one that a prompt holds, and the less it lacks, the better."""
+    old = state.latest.prompt
+    prefix = shared_blocks(old, prompt)
     advances = prompt.open_end - prompt.opening > prefix
     extends = advances and prefix >= old.open_end - old.opening
-    answered = advances and answer_in(line, prompt) is not None
-    abandoned = advances and not line.leads and prefix == length(old)  # no reply to know it by
+    answered = advances and answer_in(state, prompt) is not None
+    abandoned = (
+        advances and not state.reply.leads and prefix == length(old)
+    )  # no reply to know it by
     held = _in_common(old, prompt, "digest") + _in_common(old, prompt, "identity")
-    # A line that this call extends outranks a twin that has merely got further.
+    # A state that this call extends outranks a twin that has merely got further.
     score = held + 4 * extends + 4 * answered + 3 * abandoned
     return score, same_head(old, prompt), prefix - length(old), extends
 
 
-def _same_opener(line: Line, prompt: Prompt, own_answer: bool) -> bool:
-    old = line.latest.prompt
+def _same_opener(state: SessionState, prompt: Prompt, own_answer: bool) -> bool:
+    old = state.latest.prompt
     openers = old, old.opening, prompt, prompt.opening
     edit = slight_edit(*openers)
     if own_answer:
         # The opener may have carried a note that is sent only once.
         return edit is not None or describe(*openers).change in ("removed", "truncated")
     # Openers from one template differ by an id as well.
-    return edit in MECHANICAL and (edit != "identifier" or not line.leads)
+    return edit in MECHANICAL and (edit != "identifier" or not state.reply.leads)
 
 
 def _window_slid(old: Prompt, new: Prompt) -> bool:
     """Whether `new` starts, after any opener that it keeps, where `old` ended, and has a reply."""
-    kept = _common_start(old, new)
+    kept = shared_blocks(old, new)
     history = new.digests_of(new.opening + kept, new.open_end - 1)
     stop = min(old.end, old.open_end + 1)
     starts = range(max(old.opening + kept + 1, stop - _ANCHOR_BLOCKS), stop)
@@ -122,19 +123,11 @@ def _only_openers_differ(old: Prompt, new: Prompt) -> bool:
     return ours == theirs
 
 
-def _is_new_call(old: Prompt, prompt: Prompt, index: int) -> bool:
+def _is_new_call(state: SessionState, prompt: Prompt, index: int) -> bool:
     """Whether this block has an id that only the provider's latest reply can have given it."""
     row = prompt.row(index)
-    if row.form not in (CALL, COMPACTION) or not prompt.source:
-        return False
-    call = prompt.source.block(index).value
-    call_id = call.get("call_id") or call.get("id") or ""
-    return len(call_id) >= _RANDOM_ID and row.identity not in old.column("identity")
-
-
-def _common_start(old: Prompt, new: Prompt) -> int:
-    """How many blocks the two conversations begin with alike."""
-    return common_prefix(*(p.digests_of(p.opening, p.end) for p in (old, new))) // DIGEST_BYTES
+    is_new = row.identity not in state.latest.prompt.column("identity")
+    return row.form in (CALL, COMPACTION) and row.lead == state.reply.unique_lead and is_new
 
 
 def _in_common(old: Prompt, new: Prompt, name: str) -> int:

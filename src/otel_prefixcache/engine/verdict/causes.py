@@ -2,10 +2,6 @@
 
 from typing import Final, NamedTuple
 
-from otel_prefixcache.engine.diff.comparison import compare_prompts
-from otel_prefixcache.model.breaks import Break
-from otel_prefixcache.model.prompt import Prompt
-
 
 class Cause(NamedTuple):
     when: str
@@ -33,12 +29,14 @@ CAUSES: Final = {
     "context_changed": Cause(
         "The context between the system prompt and the first reply differs.",
         "Load the context once per session, with its lists sorted, and freeze it. Report a change "
-        "in a new message." + _NOT_TTL,
+        "in a new message. In a template, put the fixed text first and the variable parts last."
+        + _NOT_TTL,
     ),
     "history_rewritten": Cause(
-        "An old message was edited or serialised differently.",
-        "Only append to the history: store what you sent and send it again unchanged. Shorten a "
-        "tool result before it is first sent, not afterwards." + _NOT_TTL,
+        "An old message was edited or serialised differently, or its reasoning was dropped.",
+        "Only append to the history: store what you sent and got, reasoning and ids included, and "
+        "send it again unchanged. Shorten a tool result before it is first sent, not afterwards."
+        + _NOT_TTL,
     ),
     "history_trimmed": Cause(
         "Old messages were dropped, as by a sliding window.",
@@ -57,9 +55,9 @@ CAUSES: Final = {
         "sub-task of their own." + _NOT_TTL,
     ),
     "scope_changed": Cause(
-        "The cache key, endpoint or workspace differs.",
+        "The cache key, endpoint or workspace differs, or a router chose another provider.",
         "Caches are not shared across these. Keep one prompt_cache_key, endpoint and workspace "
-        "per session, and make fail-over sticky. Editing the prompt will not help.",
+        "for calls that share a prefix, pin a router's provider, and make fail-over sticky.",
     ),
     "no_breakpoint": Cause(
         "The provider caches only up to a marker, and there is none.",
@@ -69,13 +67,13 @@ CAUSES: Final = {
     "history_not_cached": Cause(
         "History that is sent again lies after the last marker.",
         "Add a breakpoint on the last block that the next turn will repeat, and move it forward "
-        "every turn." + _NOT_TTL,
+        "every turn. It must be on a block with content, or gateways drop it." + _NOT_TTL,
     ),
     "breakpoint_on_volatile": Cause(
         "The marker sits on content that is never sent again.",
         "Put a breakpoint on the last block that the next call will repeat, before the time, "
         "reminder or question. Automatic and implicit breakpoints land on the very last block, so "
-        "use an explicit one." + _NOT_TTL,
+        "use an explicit one. Give a growing transcript one block for each entry." + _NOT_TTL,
     ),
     "lookback_exceeded": Cause(
         "The last write is too many blocks behind the marker.",
@@ -91,13 +89,15 @@ CAUSES: Final = {
         "Send one call first, or a pre-warm request, and fan out when its reply begins." + _NOT_TTL,
     ),
     "provider_miss": Cause(
-        "The prefix is unchanged and in time: routing or eviction.",
-        "Set a stable prompt_cache_key, keep a session on one replica behind a load balancer, and "
-        "check a self-hosted cache's size. Editing the prompt will not help.",
+        "The request that we saw is unchanged and in time: routing, eviction, or a change that a "
+        "gateway or chat template made to it.",
+        "Set a stable prompt_cache_key, keep a session on one replica, and check a self-hosted "
+        "cache's size. If it recurs, see what a gateway or chat template does to the prompt: they "
+        "drop markers, move system messages and render old turns anew.",
+    ),
+    "unexplained": Cause(
+        "Resent history was not read, and the turn before it was not seen here.",
+        "To learn the cause, let the workers share their sessions through OTEL_PREFIXCACHE_STORE, "
+        "or reproduce it under `otel-prefixcache run`.",
     ),
 }
-
-
-def first_break(earlier: Prompt, later: Prompt) -> Break | None:
-    """The first difference, in cache order, that keeps `later` from extending `earlier`."""
-    return compare_prompts(earlier, later).explain()

@@ -1,65 +1,102 @@
-"""How many tokens a call should have read, and why an unchanged prefix was not read."""
+"""How many tokens a call should have read."""
 
-from itertools import pairwise
 from typing import Final
 
 from msgspec import Struct
 
+from otel_prefixcache.engine.diff.comparison import Comparison
 from otel_prefixcache.engine.verdict.rules import Rules
-from otel_prefixcache.model.breaks import Break, Layer
-from otel_prefixcache.model.prompt import (
-    COMPACTION,
-    MARK_LIFETIMES,
-    RESULT,
-    THINKING,
-    USER,
-    Prompt,
-    column,
-)
-from otel_prefixcache.model.reply import Usage
+from otel_prefixcache.model.breaks import Layer
+from otel_prefixcache.model.prompt import MARK_LIFETIMES, Prompt
+from otel_prefixcache.model.state import Landmark, Sent, Tokens
+from otel_prefixcache.model.turn import Basis
 
 FLOOR_TOKENS: Final = 256
 FLOOR_SHARE: Final = 0.05
 ESTIMATE_ERROR: Final = 0.5  # how far tokens told from bytes can be off
+BYTES_PER_TOKEN: Final = 4  # where a call has no counts to scale by
+_MOST_BYTES_PER_TOKEN: Final = 5
 
 
-class Sent(Struct, frozen=True, gc=False):
-    """A call that was answered."""
+class Baseline(Struct, frozen=True, kw_only=True, gc=False):
+    """What an earlier call left for this one to read."""
 
-    prompt: Prompt
-    usage: Usage | None  # of one pass over the prompt
-    started: float
-    answered: float
-
-
-class Tokens(Struct, frozen=True, gc=False):
-    count: int
-    error: int = 0  # how far `count` may be off, where part of it was estimated
-
-    def at_most(self, limit: int) -> "Tokens":
-        surplus = self.count - limit  # as much of the error cannot matter
-        return Tokens(limit, max(0, self.error - surplus)) if surplus > 0 else self
+    basis: Basis
+    earlier: Sent
+    comparison: Comparison
+    stable: int  # how many of the earlier call's blocks were reusable
+    reusable: Tokens
+    partial: bool = False  # so was the start of the block after them
 
 
-def tokens_before(sent: Sent, index: int, later: Sent) -> Tokens:
-    """The tokens in a call's first `index` blocks, as reported or else told from bytes."""
+def tokens_before(sent: Sent, index: int, later: Sent, more: int = 0) -> Tokens:
+    """The tokens in a call's first `index` blocks and `more` bytes, as reported or estimated."""
     prompt, usage = sent.prompt, sent.usage
     if usage is None:
         if later.usage is None or prompt.server_side or later.prompt.server_side:
             return Tokens(0)
-        estimate = later.usage.input * prompt.size_of(0, index) // max(1, later.prompt.size)
-        return Tokens(estimate, int(estimate * ESTIMATE_ERROR))
+        size = prompt.size_of(0, index) + more
+        scaled = _share(later.usage.input, size, later.prompt.size)
+        # The later call's tokens may include a hosted tool's output, which has no bytes here.
+        doubt = min(scaled.count - size // _MOST_BYTES_PER_TOKEN, scaled.count * ESTIMATE_ERROR)
+        return Tokens(scaled.count, max(scaled.error, int(doubt)))
     if index >= prompt.end:
         return Tokens(usage.input)
-    if index == prompt.marked_end and prompt.api == "messages" and usage.cache_creation is not None:
+    exact = index == prompt.marked_end and prompt.envelope.traits.counts_up_to_marker and not more
+    if exact and usage.cache_creation is not None:
         return Tokens((usage.cache_read or 0) + usage.cache_creation)
-    rest = usage.input * prompt.size_of(index, prompt.end) // max(1, prompt.size)
-    return Tokens(usage.input - rest, int(min(rest, usage.input - rest) * ESTIMATE_ERROR))
+    return _share(usage.input, prompt.size - prompt.size_of(index, prompt.end) + more, prompt.size)
+
+
+def _share(tokens: int, part: int, whole: int) -> Tokens:
+    """The total is known, so the smaller side of the cut bounds the error."""
+    rest = tokens * max(0, whole - part) // max(1, whole)
+    return Tokens(tokens - rest, int(min(rest, tokens - rest) * ESTIMATE_ERROR))
 
 
 def tolerance(expected: Tokens, rules: Rules) -> int:
     """The largest shortfall that is not a miss."""
     return max(FLOOR_TOKENS, int(expected.count * FLOOR_SHARE), rules.step or 0) + expected.error
+
+
+def next_turn(
+    earlier: Sent, later: Sent, comparison: Comparison, past: tuple[Landmark, ...], rules: Rules
+) -> Baseline:
+    """The earlier turn's input, less its volatile tail."""
+    prompt, stable = earlier.prompt, comparison.stable
+    if prompt.marked_end not in (0, stable) and writes_at_markers(earlier, rules):
+        written = written_end(prompt, stable, rules)
+        # The newest message may wait behind the marker for a turn: that is the tail too.
+        if written > prompt.opening and written >= prompt.open_end:
+            stable = written
+        elif not prompt.has_history and later.prompt.marked_end > later.prompt.first_reply:
+            stable = min(stable, prompt.tail) if prompt.marked_end < prompt.end else stable
+    reusable = tokens_before(earlier, stable, later)
+    if reusable.error and (comparison.shared < stable or not comparison.same_head):
+        reusable = _narrowed(reusable, comparison, stable, rules)
+    uncounted = earlier.usage is None and not prompt.server_side
+    if uncounted and past and past[-1].blocks <= stable - prompt.opening:
+        reusable = _grown_from(past[-1], prompt, stable)
+    return Baseline(
+        basis="turn", earlier=earlier, comparison=comparison, stable=stable, reusable=reusable
+    )
+
+
+def _narrowed(reusable: Tokens, comparison: Comparison, stable: int, rules: Rules) -> Tokens:
+    """Doubt about the size of a large tail must not excuse a loss that the diff shows."""
+    prompt = comparison.earlier
+    broken = comparison.shared if comparison.same_head else prompt.opening
+    lost = reusable.count * prompt.size_of(broken, stable) // max(1, prompt.size_of(0, stable))
+    error = int(lost * ESTIMATE_ERROR)
+    certain = lost - error > tolerance(Tokens(reusable.count), rules)
+    return Tokens(reusable.count, min(error, reusable.error)) if certain else reusable
+
+
+def _grown_from(landmark: Landmark, prompt: Prompt, stable: int) -> Tokens:
+    """After a turn with no counts of its own, only what that turn added is in doubt."""
+    known, stop = landmark.tokens, prompt.opening + landmark.blocks
+    added = known.count * prompt.size_of(stop, stable) // max(1, prompt.size_of(0, stop))
+    return Tokens(known.count + added, known.error + int(added * ESTIMATE_ERROR))
 
 
 def writes_at_markers(sent: Sent, rules: Rules) -> bool:
@@ -85,93 +122,21 @@ def written_end(prompt: Prompt, stable: int, rules: Rules) -> int:
     return end if end <= stable else len(prompt.marks[:stable].rstrip(b"\0"))
 
 
-def lifetime(prompt: Prompt, stable: int, rules: Rules) -> float | None:
+def lifetime(sent: Sent, stable: int, rules: Rules) -> float | None:
+    """Of the entry that covers the first `stable` blocks. The reply outranks the request."""
+    prompt = sent.prompt
+    if sent.lifetime and prompt.marked_end <= stable:
+        return sent.lifetime
     marks = prompt.marks[:stable].rstrip(b"\0")
     asked = MARK_LIFETIMES.get(marks[-1]) if marks else None
     return asked or prompt.envelope.lifetime or rules.lifetime
+
+
+def seconds_between(earlier: float | None, later: float | None) -> float | None:
+    return None if earlier is None or later is None else later - earlier
 
 
 def layer_of(prompt: Prompt, index: int) -> Layer:
     if index < prompt.system_end:
         return "tools" if index < prompt.envelope.tool_count else "system"
     return "context" if index < prompt.first_reply else "history"
-
-
-def server_compaction(later: Prompt, start: int) -> Break | None:
-    """A compaction block is appended, yet the server drops everything before it."""
-    found = column(later.rows, "form").tobytes().find(COMPACTION, start)
-    return Break("compaction", "history", "removed", later.path(found)) if found >= 0 else None
-
-
-def stripped_thinking(later: Prompt, appended: int, rules: Rules) -> Break | None:
-    """Older models drop the thinking of a tool loop once the user speaks again."""
-    if not rules.strips_thinking:
-        return None
-    forms = column(later.rows, "form").tobytes()
-    questions = [i for i, role in enumerate(later.roles) if role == USER and forms[i] != RESULT]
-    if not questions or questions[-1] < appended:
-        return None
-    last_asked = max((i for i in questions if i < appended), default=0)
-    found = forms.find(THINKING, last_asked, appended)
-    return (
-        Break("history_rewritten", "history", "removed", later.path(found)) if found > 0 else None
-    )
-
-
-def marker_fault(
-    earlier: Sent, later: Sent, stable: int, expected: Tokens, rules: Rules
-) -> Break | None:
-    """Breakpoints placed so that no entry could have covered the reusable prefix."""
-    if not writes_at_markers(earlier, rules):
-        return None
-    old, new = earlier.prompt, later.prompt
-    old_end, new_end = breakpoints_end(old, rules), breakpoints_end(new, rules)
-    if not (old_end and new_end):
-        return Break("no_breakpoint", layer_of(new, 0))
-    if new.server_side:
-        return None
-    written = min(written_end(old, stable, rules), new_end)
-    if written >= stable:
-        return None
-    uncovered = expected.count - tokens_before(earlier, written, later).count
-    if uncovered <= FLOOR_TOKENS // 2:
-        return None
-    if old_end > stable:
-        path = old.path(old_end - 1) or new.path(min(old_end, new.end) - 1)
-        return Break("breakpoint_on_volatile", "tail", None, path)
-    layer: Layer = "history" if old.has_history else layer_of(new, written)
-    return Break("history_not_cached", layer, None, new.path(min(written, new.end - 1)))
-
-
-def timing_fault(earlier: Sent, later: Sent, stable: int, rules: Rules) -> Break | None:
-    """An entry that was gone, not yet there, or out of the marker's reach."""
-    lasts = lifetime(earlier.prompt, stable, rules)
-    if lasts and later.started - earlier.started > lasts:
-        return Break("ttl_expired")
-    if later.started < earlier.answered:
-        return Break("concurrent_start")
-    if rules.lookback and writes_at_markers(earlier, rules) and not later.prompt.server_side:
-        new = later.prompt
-        written = written_end(earlier.prompt, stable, rules) + new.opening - earlier.prompt.opening
-        if 0 < written <= new.end and (beyond := _out_of_reach(new, written - 1, rules)):
-            return Break("lookback_exceeded", "history", None, new.path(beyond))
-    return None
-
-
-def _out_of_reach(prompt: Prompt, written: int, rules: Rules) -> int | None:
-    """The breakpoint that cannot look back as far as block `written`, unless another can."""
-    marks = prompt.marks[written:]
-    distance = len(marks) - len(marks.lstrip(b"\0"))
-    if rules.markers != "implicit":
-        return written + distance if (rules.lookback or 0) <= distance < len(marks) else None
-    # Here a marker finds only entries at other markers, or at the ends of recent user messages.
-    if not distance:
-        return None
-    if prompt.envelope.explicit_only:
-        return written + distance if distance < len(marks) else None
-    rows = [prompt.row(index) for index in range(written, prompt.end)]
-    ends = sum(
-        row.role == USER and after.span > 0 and not (row.form == after.form == RESULT)
-        for row, after in pairwise(rows)
-    )
-    return prompt.end - 1 if ends >= (rules.lookback or 0) else None

@@ -1,28 +1,38 @@
-"""What a call with no earlier turn could have read: the head of a recent call like it.
+"""What a call with no earlier turn could have read: the fixed text of a recent call like it.
 
 A one-shot call and the first turn of a session look alike, so this errs towards `cold`.
 """
 
 from typing import Final
 
+from msgspec.structs import replace
+
 from otel_prefixcache.engine.diff.blocks import slight_edit
 from otel_prefixcache.engine.diff.changes import MECHANICAL
 from otel_prefixcache.engine.diff.comparison import Comparison, compare_prompts
+from otel_prefixcache.engine.diff.heads import head_edits
+from otel_prefixcache.engine.diff.stretches import Stretch, shared_stretch
+from otel_prefixcache.engine.sessions.lookalikes import Lookalikes
 from otel_prefixcache.engine.verdict.expectation import (
-    Sent,
+    BYTES_PER_TOKEN,
+    Baseline,
     breakpoints_end,
     lifetime,
+    seconds_between,
     tokens_before,
     writes_at_markers,
     written_end,
 )
-from otel_prefixcache.engine.verdict.judge import Baseline
 from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.prompt import Prompt
+from otel_prefixcache.model.state import Sent, SessionState
 
-# Heads that differ by a few words are different agents, until each call brings yet another.
-PER_REQUEST_VARIANTS: Final = 6
-SECOND_TURN_DUE: Final = 300.0  # seconds; by then some agent would have made its next call
+# Two calls that differ ahead of the same text may be two agents. A third shows a variable part.
+_VARIANTS: Final = 2
+# Heads that differ only near their end are different agents, until each call brings yet another.
+_VARIANTS_AT_THE_END: Final = 6
+_SHORTEST_STRETCH: Final = 1024  # tokens; less is boilerplate
+_SECOND_TURN_DUE: Final = 300.0  # seconds; by then some agent would have made its next call
 _LULL: Final = 7200.0  # seconds; a longer gap is idleness, not a lifetime that is too short
 
 
@@ -32,43 +42,128 @@ def same_examples(earlier: Prompt, later: Prompt) -> bool:
     return not new or old == new
 
 
-def is_recent(earlier: Sent, later: Sent, rules: Rules, *, one_shot: bool) -> bool:
+def against_lookalikes(
+    state: SessionState, lookalikes: Lookalikes, rules: Rules
+) -> tuple[SessionState, Baseline | None]:
+    """`state` is the new session's. It comes back with what it has learned from the others."""
+    sent, baseline = state.latest, None
+    if like := lookalikes.same_head:
+        in_run = (seconds_between(like.latest.started, sent.started) or 0) < _SECOND_TURN_DUE
+        since = like.since if in_run else state.since
+        state = replace(state, one_shot=lookalikes.one_shot, since=since, habits=like.habits)
+        one_shot = state.one_shot and like.latest.prompt.has_history == sent.prompt.has_history
+        if same_examples(like.latest.prompt, sent.prompt) and _is_recent(
+            like.latest, sent, rules, one_shot=one_shot
+        ):
+            baseline = _shared_start(like.latest, state, rules, one_shot=one_shot)
+    for like in lookalikes.similar:
+        earlier = like.latest
+        if earlier.prompt.server_side or not same_examples(earlier.prompt, sent.prompt):
+            continue
+        if not lookalikes.same_head and _differs_by_accident(earlier.prompt, sent.prompt):
+            state = replace(state, variants=like.variants + 1, habits=like.habits)
+            return state, _shared_start(earlier, state, rules, one_shot=True)
+        if not _has_unread(sent, rules) or not _is_recent(earlier, sent, rules, one_shot=True):
+            continue
+        found = _fixed_text(like, state, rules)
+        if found:
+            needed, fixed = found
+            state = replace(state, variants=like.variants + 1, habits=like.habits)
+            return state, fixed if state.variants >= needed else baseline
+    return state, baseline
+
+
+def _differs_by_accident(earlier: Prompt, later: Prompt) -> bool:
+    edits = head_edits(earlier, later)
+    moved = earlier.digests_of(0, earlier.opening) != later.digests_of(0, later.opening)
+    return moved and edits is not None and MECHANICAL.issuperset(edits)
+
+
+def _shortest(rules: Rules) -> int:
+    return max(_SHORTEST_STRETCH, rules.minimum or 0)
+
+
+def _has_unread(sent: Sent, rules: Rules) -> bool:
+    usage = sent.usage
+    unread = usage.input - (usage.cache_read or 0) if usage else sent.prompt.size // BYTES_PER_TOKEN
+    return unread >= _shortest(rules)
+
+
+def _is_recent(earlier: Sent, later: Sent, rules: Rules, *, one_shot: bool) -> bool:
     """A session that starts after its head has expired is cold. So is a call after a long lull."""
-    lasts = lifetime(earlier.prompt, earlier.prompt.opening, rules) or _LULL
-    return later.started - earlier.started <= (max(lasts, _LULL) if one_shot else lasts)
+    lasts = lifetime(earlier, earlier.prompt.opening, rules) or _LULL
+    gap = seconds_between(earlier.started, later.started) or 0
+    return gap <= (max(lasts, _LULL) if one_shot else lasts)
 
 
-def forces_tool(prompt: Prompt) -> bool:
-    """A tool that must be called is how one-shot calls ask for structured output."""
-    envelope = prompt.envelope
-    choice = envelope.settings.get("tool_choice") or envelope.hints.get("tool_choice") or b""
-    return bool(choice) and b'"auto"' not in choice and b'"none"' not in choice
+def _fixed_text(
+    like: SessionState, state: SessionState, rules: Rules
+) -> tuple[int, Baseline] | None:
+    """A cacheable stretch that the two share, and how many variants it takes to call it a miss."""
+    earlier, sent = like.latest, state.latest
+    old, new = earlier.prompt, sent.prompt
+    if like.frames[-1] != state.frames[-1] and old.digests.startswith(
+        new.digests_of(0, new.opening)
+    ):
+        # The same head under another cache key, or with other settings.
+        return _VARIANTS, _shared_start(earlier, state, rules, one_shot=False)
+    stretch = shared_stretch(old, new)
+    old_system, new_system = (p.digests_of(p.envelope.tool_count, p.opening) for p in (old, new))
+    if stretch.at < new.envelope.tool_count and old_system != new_system:
+        return None  # different agents often have some of the same tools
+    per_token = new.size / sent.usage.input if sent.usage and sent.usage.input else BYTES_PER_TOKEN
+    if (stretch.ahead + stretch.behind) / per_token < _shortest(rules):
+        return None
+    behind = stretch.behind / per_token >= _shortest(rules) or stretch.behind > stretch.ahead
+    needed = _VARIANTS if behind or stretch.at >= new.opening else _VARIANTS_AT_THE_END
+    return needed, with_stretch(earlier, sent, stretch, behind=behind)
 
 
-def first_call(
-    earlier: Sent, later: Sent, rules: Rules, *, one_shot: bool, since: float
-) -> Baseline:
-    """`one_shot` is false once a call with this head has turned out to open a session.
+def with_stretch(earlier: Sent, later: Sent, stretch: Stretch, *, behind: bool) -> Baseline:
+    """As if the variable part had come last. `behind` makes that part's place the break."""
+    comparison = compare_prompts(earlier.prompt, later.prompt)
+    in_conversation = stretch.at >= earlier.prompt.opening and comparison.same_head
+    stable = (
+        min(stretch.at + 1, earlier.prompt.end) if behind or not in_conversation else stretch.at
+    )
+    shared = min(comparison.shared, max(stretch.at, earlier.prompt.opening))
+    return Baseline(
+        basis="head",
+        earlier=earlier,
+        comparison=replace(comparison, shared=shared, stable=stable if in_conversation else shared),
+        stable=stable,
+        reusable=tokens_before(later, stretch.at, later, stretch.ahead + stretch.behind),
+        partial=in_conversation and not behind,
+    )
 
-    `since` is when the present run of first calls with this head began.
-    """
+
+def _shared_start(earlier: Sent, state: SessionState, rules: Rules, *, one_shot: bool) -> Baseline:
+    """The blocks that both begin with. `one_shot` is false if such calls are known to go on."""
+    later = state.latest
     old, new = earlier.prompt, later.prompt
     comparison = compare_prompts(old, new)
     shared = stable = comparison.shared
     there = shared + comparison.shift
     question = old.tail if old.marked_end < old.end else old.end - 1
-    in_context = one_shot and shared < question and there < new.end
+    alike = one_shot and old.has_history == new.has_history
+    in_context = alike and shared < question and there < new.end
     if in_context and slight_edit(old, shared, new, there) in MECHANICAL:
         stable = question  # a timestamp in the context that the questions share
     if stable < old.end and writes_at_markers(earlier, rules):
         written = written_end(old, stable, rules)
         # An agent that leaves its breakpoint to the provider is not at fault on its first turn.
         automatic = breakpoints_end(old, rules) == old.end and not old.row(old.end - 1).mark
-        agent = old.envelope.tool_count and not forces_tool(old)
-        may_go_on = comparison.same_head and later.started - since < SECOND_TURN_DUE
+        agent = old.envelope.tool_count and not old.envelope.forces_tool
+        waited = seconds_between(state.since, later.started) or 0
+        may_go_on = comparison.same_head and waited < _SECOND_TURN_DUE
         if written or not one_shot or (automatic and agent and may_go_on):
             stable = written
     if shared == old.end and old.marked_end and writes_at_markers(earlier, rules):
         stable = written_end(old, stable, rules)
-    comparison = Comparison(old, new, shared, stable, comparison.same_head)
-    return Baseline(earlier, comparison, stable, tokens_before(earlier, stable, later))
+    return Baseline(
+        basis="head",
+        earlier=earlier,
+        comparison=Comparison(old, new, shared, stable, comparison.same_head),
+        stable=stable,
+        reusable=tokens_before(earlier, stable, later),
+    )

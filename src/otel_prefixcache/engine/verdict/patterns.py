@@ -1,10 +1,21 @@
 """The shape of a session's curve, from token counts alone."""
 
+from collections.abc import Iterable
+from itertools import pairwise
 from typing import Final
 
-from otel_prefixcache.engine.verdict.expectation import FLOOR_SHARE, FLOOR_TOKENS
-from otel_prefixcache.model.turn import Pattern
+from msgspec.structs import replace
 
+from otel_prefixcache.engine.verdict.expectation import FLOOR_SHARE, FLOOR_TOKENS
+from otel_prefixcache.engine.verdict.rules import RuleBook, Rules
+from otel_prefixcache.model.reply import Usage
+from otel_prefixcache.model.state import Curve
+from otel_prefixcache.model.turn import Outcome, Pattern, Turn
+
+BROKEN: Final[tuple[Pattern, ...]] = ("flat_zero", "steady_decline", "sawtooth")
+LOW_SHARE: Final = 0.1  # of its input; a turn that reads less has read next to nothing
+DEEP_SHARE: Final = 0.5  # of what it could have; a turn that reads less has dropped
+_NEW: Final = Curve()
 FEWEST_TURNS: Final = 4  # judged turns before a pattern is named
 SAWTOOTH_DROPS: Final = 3
 SAWTOOTH_WINDOW: Final = 20
@@ -29,93 +40,115 @@ def _rounding(reusable: int) -> float:
     return max(_floor(reusable), min(reusable // 10, _COMMON_STEP))
 
 
-class Curve:
-    """Takes one turn at a time, in constant time and space."""
+def pattern_of_counts(counts: Iterable[tuple[int, int]]) -> Pattern:
+    """From each turn's input and read, as a plain log gives them."""
+    curve = _NEW
+    for input_tokens, read in counts:
+        curve = extended(curve, input_tokens, read)
+    return curve.pattern
 
-    __slots__ = (
-        "_deep", "_dropped", "_falls", "_head", "_input", "_judged", "_level",
-        "_level_began_high", "_low", "_read", "_stuck", "_trailing", "pattern",
-    )  # fmt: skip
 
-    def __init__(self) -> None:
-        self.pattern: Pattern = "undetermined"
-        self._input: int | None = None
-        self._read = 0
-        self._head = 0  # the first read, which holds little more than the tools and system prompt
-        self._judged = 0
-        # One bit per recent turn, the latest lowest:
-        self._deep = 0  # it read under half of what it could have
-        self._dropped = 0  # that, or a shallow drop
-        self._falls = 0  # its read did not grow
-        self._low = 0  # turns in a row that read under a tenth of their input
-        self._level = 0  # the read that the latest turns have in common
-        self._level_began_high = False
-        self._stuck = 0  # turns in a row at that level while the input lay beyond it
-        self._trailing = 0  # turns in a row that missed, yet read more than the turn before
+def pattern_of(turns: Iterable[Turn], rules: RuleBook) -> Pattern:
+    """For one session's turns, in order, which may come from several workers."""
+    judged = [(turn, turn.verdict) for turn in turns if turn.verdict]
+    verdicts = [verdict for _, verdict in judged]
+    whole = all(a.turn < b.turn and b.basis != "request" for a, b in pairwise(verdicts))
+    if verdicts and whole:
+        # One process that followed the whole session knows best, even if spans were sampled away.
+        return judged[-1][1].pattern
+    curve = _NEW
+    for turn, verdict in judged:
+        # A worker's first turn had nothing to be compared with, but the joined one has.
+        compared = verdict.turn > 1 and verdict.outcome != "cold"
+        outcome = "hit" if verdict.outcome == "cold" else verdict.outcome
+        usage, own = (
+            turn.reply.first_pass or turn.reply.usage,
+            rules.rules(turn.model, turn.reply.model),
+        )
+        curve = after_turn(curve, usage, outcome, own, compared=compared)
+    return curve.pattern
 
-    def add(
-        self,
-        input_tokens: int,
-        cache_read: int,
-        *,
-        judged: bool = True,
-        missed: bool | None = None,
-        step: int = 0,
-    ) -> None:
-        """`judged` is false for a turn that had nothing to read. Reads round down to `step`.
 
-        `missed`, where known, tells lost tokens from a volatile tail, as counts alone cannot.
-        """
-        earlier_input, gain = self._input, cache_read - self._read
-        self._input, self._read = input_tokens, cache_read
-        self._head = self._head or cache_read
-        if earlier_input is None or not judged:
-            return
-        self._judged += 1
-        reusable = min(earlier_input, input_tokens)
-        short = reusable - cache_read > step
-        shortfall = reusable - cache_read if short and missed is not False else 0
-        lost = shortfall > 0 and (missed or shortfall > _rounding(reusable))
-        deep = short and 2 * cache_read < reusable
-        dropped = deep or (lost and self._is_shallow_drop(gain, missed))
-        self._deep = (self._deep << 1 | deep) & _KEPT_MASK
-        self._dropped = (self._dropped << 1 | dropped) & _KEPT_MASK
-        self._falls = (self._falls << 1 | (gain <= 0)) & _WINDOW_MASK
-        self._low = self._low + 1 if shortfall and 10 * cache_read < input_tokens else 0
-        self._trailing = self._trailing + 1 if missed and gain > _WOBBLE else 0
-        past_step = missed or shortfall > _WIDEST_STEP or shortfall > 2 * cache_read
-        # A read that wobbles may only be waiting for the provider's next step.
-        self._follow_level(gain, stuck=lost and (past_step or abs(gain) <= 1))
-        self.pattern = self._name()
+def after_turn(
+    curve: Curve, usage: Usage | None, outcome: Outcome, rules: Rules, *, compared: bool
+) -> Curve:
+    """`compared` says that the outcome rests on what the turn could have read."""
+    if usage is None or usage.cache_read is None:
+        return curve
+    missed = outcome == "miss" if compared else None
+    judged = outcome in ("hit", "miss")
+    return extended(curve, usage.input, usage.cache_read, judged, missed, rules.step or 0)
 
-    def _is_shallow_drop(self, gain: int, missed: bool | None) -> bool:
-        """Under a large head, even the loss of the whole history leaves most of the read."""
-        fell = bool(self._dropped & 1) or -gain > _floor(self._read)
-        return fell and (missed or self._read <= self._head + _WOBBLE)
 
-    def _follow_level(self, gain: int, *, stuck: bool) -> None:
-        read, level = self._read, self._level
-        # A read that falls back to a nearby breakpoint is as stuck as it was.
-        sank = self._stuck and level > read > level // 2
-        if abs(read - level) > max(_WOBBLE, level // 100) and not sank:
-            self._level, self._level_began_high, self._stuck = read, not self._low, 0
-        elif not stuck:
-            self._stuck = 0
-        elif gain <= _WOBBLE:  # a read that keeps climbing follows the input, however slowly
-            self._stuck += 1
+def extended(
+    curve: Curve,
+    input_tokens: int,
+    read: int,
+    judged: bool = True,
+    missed: bool | None = None,
+    step: int = 0,
+) -> Curve:
+    """One more turn, in constant time and space. Reads round down to `step`.
 
-    def _name(self) -> Pattern:
-        if self._judged < FEWEST_TURNS:
-            return "undetermined"
-        # Reads that grow on every turn are not dropping, however large the volatile tail.
-        dropping = self._falls and self._dropped
-        if dropping and max(_runs(self._deep), _runs(self._dropped)) >= SAWTOOTH_DROPS:
-            return "sawtooth"
-        if self._level_began_high and self._stuck >= FEWEST_TURNS - 1:
-            return "steady_decline"
-        if self._low >= FEWEST_TURNS:
-            return "flat_zero"
-        if self._trailing >= FEWEST_TURNS:
-            return "sawtooth"  # each turn loses a stretch, and wins back the one lost before
-        # A plateau that collapses has not recovered.
-        return self.pattern if self._low and self.pattern == "steady_decline" else "healthy"
+    `judged` is false for a turn that had nothing to read. `missed`, where known, tells lost tokens
+    from a volatile tail, as counts alone cannot.
+    """
+    head, gain = curve.head or read, read - curve.read
+    if curve.input is None or not judged:
+        return replace(curve, input=input_tokens, read=read, head=head)
+    reusable = min(curve.input, input_tokens)
+    short = reusable - read > step
+    shortfall = reusable - read if short and missed is not False else 0
+    lost = shortfall > 0 and bool(missed or shortfall > _rounding(reusable))
+    deep = short and read < reusable * DEEP_SHARE
+    # Under a large head, even the loss of the whole history leaves most of the read.
+    fell = lost and bool(curve.dropped & 1 or -gain > _floor(read))
+    dropped = deep or (fell and bool(missed or read <= head + _WOBBLE))
+    low = curve.low + 1 if shortfall and read < input_tokens * LOW_SHARE else 0
+
+    level, began_high, stuck = curve.level, curve.level_began_high, curve.stuck
+    # A read that falls back to a nearby breakpoint is as stuck as it was.
+    sank = stuck and level > read > level // 2
+    # A read that wobbles may only be waiting for the provider's next step.
+    past_step = missed or shortfall > _WIDEST_STEP or shortfall > 2 * read
+    if abs(read - level) > max(_WOBBLE, level // 100) and not sank:
+        level, began_high, stuck = read, not low, 0
+    elif not (lost and (past_step or abs(gain) <= 1)):
+        stuck = 0
+    elif gain <= _WOBBLE:  # a read that keeps climbing follows the input, however slowly
+        stuck += 1
+
+    after = Curve(
+        pattern=curve.pattern,
+        input=input_tokens,
+        read=read,
+        head=head,
+        judged=curve.judged + 1,
+        deep=(curve.deep << 1 | deep) & _KEPT_MASK,
+        dropped=(curve.dropped << 1 | dropped) & _KEPT_MASK,
+        falls=(curve.falls << 1 | (gain <= 0)) & _WINDOW_MASK,
+        low=low,
+        level=level,
+        level_began_high=began_high,
+        stuck=stuck,
+        trailing=curve.trailing + 1 if missed and gain > _WOBBLE else 0,
+    )
+    pattern = _name(after)
+    return after if pattern == after.pattern else replace(after, pattern=pattern)
+
+
+def _name(curve: Curve) -> Pattern:
+    if curve.judged < FEWEST_TURNS:
+        return "undetermined"
+    # Reads that grow on every turn are not dropping, however large the volatile tail.
+    dropping = curve.falls and curve.dropped
+    if dropping and max(_runs(curve.deep), _runs(curve.dropped)) >= SAWTOOTH_DROPS:
+        return "sawtooth"
+    if curve.level_began_high and curve.stuck >= FEWEST_TURNS - 1:
+        return "steady_decline"
+    if curve.low >= FEWEST_TURNS:
+        return "flat_zero"
+    if curve.trailing >= FEWEST_TURNS:
+        return "sawtooth"  # each turn loses a stretch, and wins back the one lost before
+    # A plateau that collapses has not recovered.
+    return curve.pattern if curve.low and curve.pattern == "steady_decline" else "healthy"

@@ -8,7 +8,8 @@ from typing import Final
 import msgspec
 from msgspec import Struct
 
-from otel_prefixcache.wire.dialect import MALFORMED, Dialect, encode
+from otel_prefixcache.wire.blocks import encode
+from otel_prefixcache.wire.dialect import MALFORMED, ReplyFormat
 from otel_prefixcache.wire.streams import MAX_EVENT_BYTES, StreamReader, as_event
 
 CONTENT_TYPE: Final = b"application/vnd.amazon.eventstream"
@@ -26,8 +27,8 @@ _decode_payload: Final = msgspec.json.Decoder(_Payload).decode
 
 
 class FrameReader(StreamReader):
-    def __init__(self, dialect: Dialect, clock: Callable[[], float]) -> None:
-        super().__init__(dialect, clock)
+    def __init__(self, format: ReplyFormat, clock: Callable[[], float]) -> None:
+        super().__init__(format, clock)
         self._frames = bytearray()
         self._lost = False  # after a bad length, no later frame can be found
 

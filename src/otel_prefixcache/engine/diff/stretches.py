@@ -1,0 +1,81 @@
+"""Fixed text that two different first calls share, wherever in the prompt it stands."""
+
+from typing import Final, NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+from otel_prefixcache.engine.diff.changes import common_prefix, common_suffix
+from otel_prefixcache.model.prompt import DIGEST_BYTES, TEXT, Prompt
+
+# Text is cut where it has one of these bytes, so that the pieces stay the same when it shifts.
+# Each is about one byte in a hundred: in Latin scripts, in other scripts, and in lists.
+_CUTS: Final = bytes.maketrans(b"\x80\n", b"vv")
+_SHORTEST_PIECE: Final = 24  # bytes; shorter ones recur by chance
+_WINDOW: Final = 24_000  # characters from each end of a text that are cut into pieces
+_SAMPLES: Final = 8
+_EDGE: Final = 64  # characters
+_MOST_COMPARED: Final = 3  # blocks that differ
+
+
+class Stretch(NamedTuple):
+    """Sizes of fixed text around the first difference, which is in block `at` of both prompts."""
+
+    at: int
+    ahead: int  # in that block, before the difference
+    behind: int  # in that block and later ones, after it
+
+
+def sketch(text: str) -> list[int]:
+    """A few hashes, of which some are likely to be the same in a text that shares a long part."""
+    hashes = list(map(xxh3_64_intdigest, _pieces(text)))
+    width = len(hashes) // _SAMPLES + 1
+    edges = [xxh3_64_intdigest(edge.encode()) for edge in (text[:_EDGE], text[-_EDGE:])]
+    return edges + [min(hashes[start : start + width]) for start in range(0, len(hashes), width)]
+
+
+def shared_stretch(earlier: Prompt, later: Prompt) -> Stretch:
+    """Blocks whose text is no longer kept count only where they are the same throughout."""
+    at = common_prefix(earlier.digests, later.digests) // DIGEST_BYTES
+    known = set(earlier.column("digest", at))
+    rest = zip(later.column("digest", at), later.column("size", at), strict=True)
+    ahead, behind, differing = 0, 0, []
+    for index, (digest, size) in enumerate(rest, at):
+        if digest in known:
+            behind += size
+        else:
+            differing.append((size, index))
+    for _, index in sorted(differing, reverse=True)[:_MOST_COMPARED]:
+        if texts := texts_at(earlier, later, index):
+            start, after = shared_text(*texts)
+            ahead, behind = (
+                (start, behind + after) if index == at else (ahead, behind + start + after)
+            )
+    return Stretch(at, ahead, behind)
+
+
+def texts_at(earlier: Prompt, later: Prompt, index: int) -> tuple[str, str] | None:
+    """Both prompts' text at one place, if each has a text there that is still kept."""
+    if not (earlier.source and later.source and index < min(earlier.end, later.end)):
+        return None
+    if not (earlier.row(index).form == later.row(index).form == TEXT):
+        return None
+    return earlier.source.block(index).text(), later.source.block(index).text()
+
+
+def shared_text(old: str, new: str) -> tuple[int, int]:
+    """How many bytes the two begin with alike, and how many they share after that."""
+    start = common_prefix(old, new)
+    end = common_suffix(old, new, min(len(old), len(new)) - start)
+    old_middle, new_middle = old[start : len(old) - end], new[start : len(new) - end]
+    known, pieces = set(_pieces(old_middle)), _pieces(new_middle)
+    shared = sum([len(piece) for piece in pieces if piece in known])
+    middle = len(new_middle) * shared // max(1, sum(map(len, pieces)))
+    bytes_per_character = len(new.encode()) / max(1, len(new))
+    return int(start * bytes_per_character), int((middle + end) * bytes_per_character)
+
+
+def _pieces(text: str) -> list[bytes]:
+    if len(text) > 2 * _WINDOW:
+        text = text[:_WINDOW] + text[-_WINDOW:]
+    pieces = text.encode().translate(_CUTS).split(b"v")
+    return [piece for piece in pieces if len(piece) >= _SHORTEST_PIECE]

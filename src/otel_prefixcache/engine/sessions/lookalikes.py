@@ -1,0 +1,53 @@
+"""Finds the recent calls that open much as a first call does, in other sessions."""
+
+from collections import Counter
+from itertools import chain
+from typing import Final, NamedTuple
+
+from otel_prefixcache.engine.diff.blocks import length
+from otel_prefixcache.engine.diff.stretches import sketch
+from otel_prefixcache.engine.sessions.keys import frame_key, head_key, scope_of, shape_keys
+from otel_prefixcache.model.prompt import TEXT, Prompt
+from otel_prefixcache.model.state import SessionState
+from otel_prefixcache.store.memory import MemoryStore
+
+_SKETCHED_BLOCKS: Final = 2  # the largest texts
+_SHORTEST_SKETCHED: Final = 200  # bytes
+_LONGEST_OPENING: Final = 12  # blocks; a history with more is no template or lone transcript
+_PER_KEY: Final = 4
+_MOST_SIMILAR: Final = 3
+
+
+class Lookalikes(NamedTuple):
+    same_head: SessionState | None  # with the same settings too; one with the same opener first
+    one_shot: bool  # no call with this head is known to have opened a session
+    similar: list[SessionState]  # the likeliest to share text first
+    keys: tuple[int, ...]  # by which later calls will find this one
+
+
+def find_lookalikes(store: MemoryStore, prompt: Prompt) -> Lookalikes:
+    frame = frame_key(prompt)
+    with_head = store.newest(frame)
+    with_opener = store.newest(head_key(prompt, 1))
+    same_head = with_opener if with_opener and with_opener.frames[-1] == frame else with_head
+    one_shot = all(state.one_shot for state in (same_head, with_head) if state)
+
+    shapes = shape_keys(prompt)
+    # A head that is known has been sketched by the call that brought it.
+    texts = _text_keys(prompt, prompt.opening if with_head else 0)
+    sought = texts if with_head else [head_key(prompt), *texts, *shapes]
+    matches = Counter(chain(*(store.branches(key, _PER_KEY) for key in store.known(sought))))
+    similar = store.states(branch for branch, _ in matches.most_common(_MOST_SIMILAR))
+    return Lookalikes(same_head, one_shot, list(similar), (*shapes, *texts))
+
+
+def _text_keys(prompt: Prompt, start: int) -> list[int]:
+    if prompt.source is None or (prompt.has_history and length(prompt) > _LONGEST_OPENING):
+        return []
+    sizes, forms = prompt.column("size"), prompt.forms()
+    texts = [
+        i for i in range(start, prompt.end) if forms[i] == TEXT and sizes[i] >= _SHORTEST_SKETCHED
+    ]
+    largest = sorted(texts, key=sizes.__getitem__)[-_SKETCHED_BLOCKS:]
+    model = scope_of(prompt.model)
+    return [each ^ model for index in largest for each in sketch(prompt.source.block(index).text())]

@@ -1,0 +1,37 @@
+"""Values from a provider or a request, made safe to keep."""
+
+import re
+from typing import Any, Final
+
+import msgspec
+
+from otel_prefixcache.wire.blocks import Json
+
+_LABEL: Final = re.compile(r"[A-Za-z][\w.-]{0,63}|\d{3}")
+
+
+def text_of(value: Any) -> str | None:
+    """An id or name, cut to a length that is safe to keep."""
+    return value[:256] if type(value) is str and value else None
+
+
+def label(value: Any) -> str | None:
+    """A provider's code word, or None for free text, which may quote the prompt."""
+    text = str(value) if type(value) in (str, int) else ""
+    return text if _LABEL.fullmatch(text) else None
+
+
+def count(*candidates: Any) -> int | None:
+    """The first candidate that is a token count."""
+    for value in candidates:
+        if type(value) in (int, float) and 0 <= value < 2**40:
+            return int(value)
+        if type(value) is str:
+            return count(msgspec.convert(value, int, strict=False))  # raises unless it is a number
+    return None
+
+
+def objects(value: Any) -> list[Json]:
+    """The objects in what should be a list of them."""
+    items = value if isinstance(value, list | tuple) else ()
+    return [item for item in items if isinstance(item, dict)]
