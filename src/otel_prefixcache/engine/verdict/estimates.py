@@ -61,7 +61,8 @@ def judge_alone(later: Sent, reply: Reply, older: Baseline | None, rules: Rules)
     measurable = later.usage and not too_short and resent >= (rules.minimum or 0)
     if short and measurable and resent - read > resent * FLOOR_SHARE:
         miss, *also = _causes(later, reply, older, read, rules)
-        return Judgement("miss", miss, tuple(also), resent - read)
+        if not (rules.erratic and miss.cause == "unexplained"):
+            return Judgement("miss", miss, tuple(also), resent - read)
     if read and 2 * read >= min(resent, usage.input):
         return HIT
     return Judgement("too_short" if too_short else "cold")

@@ -70,6 +70,8 @@ def judge(
         breaks=breaks,
     )
     miss = explain(loss, EXPLANATIONS)
+    if rules.erratic and miss not in breaks:
+        return HIT if 2 * read >= expected.count else Judgement("cold")
     if miss is None and _maybe_rounded(loss, missed):
         return HIT
     miss = miss or explain(loss, GUESSES) or Break("provider_miss")

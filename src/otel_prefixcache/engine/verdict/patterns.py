@@ -60,7 +60,7 @@ def pattern_of(turns: Iterable[Turn], rules: RuleBook) -> Pattern:
     for turn, verdict in judged:
         # A worker's first turn had nothing to be compared with, but the joined one has.
         compared = verdict.turn > 1 and verdict.outcome != "cold"
-        outcome = "hit" if verdict.outcome == "cold" else verdict.outcome
+        outcome = "hit" if verdict.outcome == "cold" and not verdict.basis else verdict.outcome
         usage, own = (
             turn.reply.first_pass or turn.reply.usage,
             rules.rules(turn.model, turn.reply.model),

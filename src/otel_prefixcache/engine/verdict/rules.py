@@ -23,6 +23,7 @@ class Rules(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     # required: entries are written only at markers. implicit: also at the end of each request.
     markers: Literal["required", "implicit", "none"] | None = None
     strips_thinking: bool | None = None  # earlier thinking leaves the prompt at each new question
+    erratic: bool | None = None  # it often reads less for no reason, so only a change is a miss
 
 
 def _claude(minimum: int) -> Rules:
@@ -59,7 +60,7 @@ BUILT_IN: Final[tuple[tuple[str, Rules], ...]] = (
         Rules(lifetime=1800, lookback=21, step=0, markers="implicit", strips_thinking=False),
     ),
     ("gpt-[6-9]*", Rules(minimum=1024, lifetime=1800, lookback=21, markers="implicit")),
-    ("gemini*", Rules(minimum=1024, step=4096)),
+    ("gemini*", Rules(minimum=1024, step=4096, erratic=True)),
     ("deepseek*", Rules(step=64, markers="none")),
 )
 UNKNOWN: Final = Rules()
