@@ -1,6 +1,7 @@
 """Mistakes that instrumentors are prone to, where no other test would catch them."""
 
 import json
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -120,6 +121,23 @@ def test_a_stream_left_open_is_followed_by_its_next_turn_and_never_ended(telemet
     assert {"ttft", "tokens.input", "tokens.output"} <= first.keys()
     expected = ("aa", [1, 2]) if is_next_turn else ("ab", [1, 1])
     assert (sessions([first, later]), column([first, later], "turn")) == expected
+
+
+def test_one_thread_steps_many_sessions_and_leaves_every_stream_open(telemetry):
+    create, streams = SimulatedProvider().openai().chat.completions.create, []
+    histories = [[] for _ in range(20)]
+    for turn in range(3):
+        for agent, history in enumerate(histories):
+            history.append({"role": "user", "content": f"Agent {agent}, take step {turn}."})
+            streams.append(create(**CHAT.streamed_request | {"messages": history}))
+            said = next(text for e in streams[-1] if (text := e.choices[0].delta.content))
+            history.append({"role": "assistant", "content": said})
+        if turn == 1:
+            for stream in streams[20:]:
+                stream.close()
+    for stream in streams[:20] + streams[40:]:
+        stream.close()
+    assert sorted(Counter(column(telemetry.turns, "session.id")).values()) == [3] * 20
 
 
 def test_which_open_streams_a_call_may_follow(telemetry):

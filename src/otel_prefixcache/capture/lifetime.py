@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from opentelemetry import context
 
 from otel_prefixcache.capture.finalizers import run_from_finalizer
+from otel_prefixcache.capture.likeness import repeats_ending
 from otel_prefixcache.capture.live_call import LiveCall
 from otel_prefixcache.capture.peers import is_suppressed, unsuppressed
 from otel_prefixcache.capture.recorder import Recorder
@@ -18,6 +19,7 @@ from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.wire import DIALECTS
 from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
 
+_MOST_COMPARED: Final = 64
 _open: Final[dict["Listener", None]] = {}
 
 
@@ -163,12 +165,15 @@ class _StreamsLeftOpen:
     """The open streams that a call may follow, likeliest first. Found only if asked for."""
 
     def __init__(self, call: LiveCall) -> None:
-        self._call = call
+        self._call, self._body = call, call.body
 
     def __iter__(self) -> Iterator[Exchange]:
         call = self._call
         found = [o for o in _open.copy() if isinstance(o, OpenCall) and o.may_precede(call)]
         found.sort(key=lambda o: (o.call.caller == call.caller, o.call.number), reverse=True)
+        # One thread or task may serve many sessions in turn.
+        found, body = found[:_MOST_COMPARED], self._body or b""
+        found.sort(key=lambda o: not repeats_ending(body, o.call.body or b""))
         return filter(None, map(OpenCall.so_far, found))
 
 
