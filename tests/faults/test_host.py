@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import json
 import signal
 import sys
 import threading
@@ -23,28 +22,32 @@ def ask(client=None, **request):
     return client.responses.create(**{"model": "gpt-4o", "input": "Hello"} | request)
 
 
-class Interrupted(Exception):
-    pass
+TIME_OUTS = """
+import gc, json, signal
+from otel_prefixcache import PrefixCacheInstrumentor
+
+def interrupt(*_):
+    raise TimeoutError
+
+PrefixCacheInstrumentor().instrument()
+signal.signal(signal.SIGALRM, interrupt)
+document, caught = json.dumps([[number] for number in range(5000)]), 0
+gc.collect()
+for _ in range(30):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
+        for _ in range(500):
+            json.loads(document)
+    except TimeoutError:
+        caught += 1
+print(caught)
+"""
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="this system has no interval timer")
-def test_no_signal_is_swallowed(telemetry):
-    def interrupt(*_):
-        raise Interrupted
-
-    document = json.dumps([[number] for number in range(5000)])
-    ask()
-    gc.collect()
-    before = signal.signal(signal.SIGVTALRM, interrupt)
-    try:
-        for _ in range(30):
-            with pytest.raises(Interrupted):
-                signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
-                for _ in range(500):
-                    json.loads(document)
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, before)
+def test_no_signal_is_swallowed():
+    """In a process of its own, where no other test's threads or finalizers can take one."""
+    assert run(sys.executable, "-c", TIME_OUTS).stdout.strip() == "30"
 
 
 def test_nothing_of_ours_runs_when_a_finished_stream_is_collected(telemetry):
