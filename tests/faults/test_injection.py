@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import gzip
+import inspect
 import json
 import re
 import sys
@@ -153,11 +154,20 @@ def strike_each(program, calls, caplog, subtests, folder=""):
             struck.add(code)
             raise ZeroDivisionError(SECRET)
 
+    def discarded(unraisable):
+        """A generator that is dropped unread is entered only to be closed, and has no caller."""
+        if inspect.isgenerator(unraisable.object) and unraisable.object.gi_code is target:
+            struck.discard(target)
+        else:
+            usual_hook(unraisable)
+
+    usual_hook = sys.unraisablehook
     for target in (code for code in reached if file_of(code).startswith(folder)):
         with subtests.test(f"{file_of(target)}: {target.co_qualname}"):
             caplog.clear()
             with instrumented(strict=False) as recording:
-                with on_each_function(strike):
+                with on_each_function(strike), pytest.MonkeyPatch.context() as patch:
+                    patch.setattr(sys, "unraisablehook", discarded)
                     assert program() == bare
                 errors = recording.total("prefixcache.errors")
             # A fault in capture may lose a call. One in any later stage still leaves its span.
