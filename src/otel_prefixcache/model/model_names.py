@@ -4,6 +4,16 @@ import re
 
 _CLOUD_PREFIX = re.compile(r"^(?:[a-z-]+\.)?(?:anthropic|openai)\.|^databricks-")
 _CLOUD_SUFFIX = re.compile(r"-v\d+(?::\d+)?$|@.*$|\[1m\]$")
+_ARN = re.compile(r"arn:aws[\w-]*:\w+:[\w-]*:[^:/]*:(?P<kind>[\w-]+)(?:[/:](?P<id>.*))?")
+_NAMED_AFTER_MODEL = ("foundation-model", "inference-profile")
+
+
+def public_name(model: str) -> str:
+    """A name that is safe to export: an ARN gives way to its model, or else to its kind."""
+    arn = _ARN.search(model) if "arn:" in model else None
+    if arn is None:
+        return model
+    return (arn["kind"] in _NAMED_AFTER_MODEL and arn["id"]) or arn["kind"]
 
 
 def plain_name(model: str) -> str:

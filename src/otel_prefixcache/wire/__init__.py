@@ -5,10 +5,11 @@ from typing import Any, Final
 
 from otel_prefixcache.model.exchange import Api, Route
 from otel_prefixcache.model.prompt import Prompt
-from otel_prefixcache.wire import aws_frames, chat, messages, responses
+from otel_prefixcache.wire import chat, messages, responses
 from otel_prefixcache.wire.blocks import Json
 from otel_prefixcache.wire.checkpoints import CheckpointReader
 from otel_prefixcache.wire.dialect import MALFORMED, Unreadable
+from otel_prefixcache.wire.framing import AWS_CONTENT_TYPE
 from otel_prefixcache.wire.requests import RequestReader
 from otel_prefixcache.wire.streams import BodyReader, StreamReader
 
@@ -38,13 +39,14 @@ def read_prompt(
 
 
 def reply_reader(
-    api: Api, content_type: bytes, streamed: bool, clock: Callable[[], float]
+    api: Api, content_type: bytes, streamed: bool | None, clock: Callable[[], float]
 ) -> StreamReader | BodyReader:
-    """`streamed` is whether the request asked for a stream."""
+    """`streamed` is whether the request asked for a stream.
+
+    Either reader goes by the bytes in the end, but only a stream's times the first token.
+    """
     format = DIALECTS[api].reply
-    if content_type.startswith(aws_frames.CONTENT_TYPE):
-        return aws_frames.FrameReader(format, clock)
-    if streamed or content_type.startswith(b"text/event-stream"):
+    if streamed or content_type.startswith((b"text/event-stream", AWS_CONTENT_TYPE)):
         return StreamReader(format, clock)
     return BodyReader(format)
 

@@ -19,7 +19,7 @@ from otel_prefixcache.model.prompt import (
     Traits,
 )
 from otel_prefixcache.model.reply import Reply
-from otel_prefixcache.wire import openai_common, typed_blocks
+from otel_prefixcache.wire import clouds, openai_common, typed_blocks
 from otel_prefixcache.wire.blocks import Json, Part, decode
 from otel_prefixcache.wire.dialect import (
     Dialect,
@@ -27,12 +27,14 @@ from otel_prefixcache.wire.dialect import (
     RequestFormat,
     SettingField,
     Unreadable,
+    Url,
     UsageRequest,
 )
 from otel_prefixcache.wire.openai_common import read_usage
 from otel_prefixcache.wire.typed_blocks import (
     content_parts,
     error_type,
+    has_messages,
     role_of,
     routed_to,
     whole_message,
@@ -155,6 +157,16 @@ def _is_usage_chunk(data: bytes) -> bool:
 
 DIALECT = Dialect(
     api="chat",
+    provider="openai",
+    urls=(
+        clouds.azure_deployment("/chat/completions"),
+        Url(("/chat/completions",), re.compile("/chat/completions$")),
+        clouds.invoke_model(has_messages),
+        clouds.raw_predict("(?!anthropic/)[^/]+", has_messages),
+    ),
+    model_field="model",
+    stream_field="stream",
+    workspace_header=openai_common.WORKSPACE_HEADER,
     request=RequestFormat(
         vocabulary=typed_blocks.VOCABULARY,
         traits=Traits(),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Final
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from otel_prefixcache.model.exchange import Api
 from otel_prefixcache.model.prompt import Effect, Traits
@@ -91,11 +91,30 @@ class UsageRequest(Struct, frozen=True, kw_only=True):
     is_answer: Callable[[bytes], bool]  # whether an event is the one that asking adds
 
 
+RawFields = Mapping[str, Raw]  # a body's top level. Empty if it is not a JSON object
+
+
+class Url(Struct, frozen=True, eq=False):
+    """A kind of path at which an API is served."""
+
+    endings: tuple[str, ...]  # every such path has one, whether or not it is percent-encoded
+    # Matches the end of the decoded path. It may have the groups `model`, `stream` (it is there
+    # if the reply is streamed) and `scope` (something that has a cache of its own).
+    pattern: re.Pattern[str]
+    accepts: Callable[[RawFields], bool] = lambda _: True  # other applications use some paths too
+    provider: str | None = None  # if the path alone tells
+
+
 class Dialect(Struct, frozen=True, kw_only=True, eq=False):
     api: Api
+    provider: str  # who is taken to serve it, where neither host nor path tells
+    urls: tuple[Url, ...]  # the first that matches counts
+    model_field: str | None = None
+    stream_field: str | None = None
     request: RequestFormat
     reply: ReplyFormat
     # The reply in one line of a batch's results, if it is this API's and the request succeeded.
     batch_reply: Callable[[bytes], bytes | None] | None = None
     betas_header: bytes | None = None
+    workspace_header: bytes | None = None  # of the reply
     usage_request: UsageRequest | None = None

@@ -10,21 +10,24 @@ from msgspec.structs import replace
 from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.model.prompt import CALL, COMPACTION, OTHER, RESULT, SYSTEM, THINKING, Traits
 from otel_prefixcache.model.reply import Reply, Usage
-from otel_prefixcache.wire import typed_blocks
+from otel_prefixcache.wire import clouds, typed_blocks
 from otel_prefixcache.wire.blocks import Json, Part, decode
 from otel_prefixcache.wire.dialect import (
     Aside,
     Dialect,
     HeadField,
+    RawFields,
     ReplyFormat,
     RequestFormat,
     SettingField,
     Unreadable,
+    Url,
 )
 from otel_prefixcache.wire.typed_blocks import (
     VOCABULARY,
     content_parts,
     error_type,
+    has_messages,
     role_of,
     routed_to,
     whole_message,
@@ -116,6 +119,14 @@ def _resemblance(body: Json) -> int:
         or any(block.get("type") in _OWN_BLOCKS for block in blocks)
     )
     return 3 if certain else 1
+
+
+def _is_request(fields: RawFields) -> bool:
+    return ("model" in fields or "max_tokens" in fields) and has_messages(fields)
+
+
+def _is_cloud_request(fields: RawFields) -> bool:
+    return "anthropic_version" in fields and has_messages(fields)
 
 
 def _place_arguments(body: Json) -> None:
@@ -302,6 +313,14 @@ def _batch_reply(line: bytes) -> bytes | None:
 
 DIALECT = Dialect(
     api="messages",
+    provider="anthropic",
+    urls=(
+        Url(("/messages",), re.compile("/messages$"), _is_request),
+        clouds.invoke_model(_is_cloud_request),
+        clouds.raw_predict("anthropic", has_messages),
+    ),
+    model_field="model",
+    stream_field="stream",
     request=RequestFormat(
         vocabulary=VOCABULARY,
         traits=Traits(
@@ -336,4 +355,5 @@ DIALECT = Dialect(
     ),
     batch_reply=_batch_reply,
     betas_header=b"anthropic-beta",
+    workspace_header=b"anthropic-workspace-id",
 )

@@ -12,6 +12,7 @@ from otel_prefixcache.wire.dialect import SettingField
 from otel_prefixcache.wire.typed_blocks import VOCABULARY, forces_tool
 from otel_prefixcache.wire.values import count, label, text_of
 
+WORKSPACE_HEADER = b"openai-organization"
 OPTION_FIELDS = ("model", "prompt_cache_options", "prompt_cache_retention", "cache_control")
 SETTINGS = (
     SettingField("prompt_cache_key", "scope", ""),

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.json import Decoder
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
@@ -21,15 +21,17 @@ from otel_prefixcache.model.prompt import (
     Traits,
 )
 from otel_prefixcache.model.reply import Reply, Served
-from otel_prefixcache.wire import openai_common, typed_blocks
+from otel_prefixcache.wire import clouds, openai_common, typed_blocks
 from otel_prefixcache.wire.blocks import Json, Part
 from otel_prefixcache.wire.dialect import (
     Dialect,
     HeadField,
+    RawFields,
     ReplyFormat,
     RequestFormat,
     SettingField,
     Unreadable,
+    Url,
 )
 from otel_prefixcache.wire.openai_common import lifetime_of, read_usage
 from otel_prefixcache.wire.typed_blocks import (
@@ -116,6 +118,16 @@ def _compaction_name(content: Any, item_id: Any) -> str | None:
 def _resemblance(body: Json) -> int:
     own = body.keys() & {"input", "instructions", "previous_response_id", "prompt"}
     return 3 if own and "messages" not in body else 0
+
+
+def _is_request(fields: RawFields) -> bool:
+    """A stored prompt may name the model, and a stored history may be all the input."""
+    signs = ("model", "input", "instructions", "prompt", "previous_response_id", "conversation")
+    return sum(name in fields for name in signs) > 1 or _is_stored_prompt(fields.get("prompt", b""))
+
+
+def _is_stored_prompt(prompt: Raw | bytes) -> bool:
+    return bool(re.search(rb'"id"\s*:\s*"pmpt_', prompt))
 
 
 def _place_arguments(body: Json) -> None:
@@ -237,6 +249,18 @@ def _is_token(data: bytes) -> bool:
 
 DIALECT = Dialect(
     api="responses",
+    provider="openai",
+    urls=(
+        clouds.azure_deployment("/responses"),
+        Url(
+            ("/responses", "/responses/compact"),
+            re.compile("/responses(?:/compact)?$"),
+            _is_request,
+        ),
+    ),
+    model_field="model",
+    stream_field="stream",
+    workspace_header=openai_common.WORKSPACE_HEADER,
     request=RequestFormat(
         vocabulary=typed_blocks.VOCABULARY,
         traits=Traits(keeps_history=True),

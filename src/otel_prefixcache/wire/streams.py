@@ -13,8 +13,10 @@ from msgspec.structs import replace
 from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.wire.blocks import Json, decode, encode
 from otel_prefixcache.wire.dialect import MALFORMED, ReplyFormat
+from otel_prefixcache.wire.framing import MAX_EVENT_BYTES, Framing, as_event, framing_of
 
-MAX_EVENT_BYTES: Final = 64 << 20
+__all__ = ["MAX_EVENT_BYTES", "BodyReader", "StreamReader", "UsageChunkFilter", "as_event"]
+
 _SCAN_BYTES: Final = 128 << 10
 _OPENING_EVENTS: Final = 4
 _LAST_EVENTS: Final = 2
@@ -24,6 +26,7 @@ _END_OF_STREAM: Final = b"[DONE]"  # gateways end the stream of any API with thi
 _LF: Final = ord("\n")
 _BOM: Final = b"\xef\xbb\xbf"
 _USUAL_START: Final = re.compile(rb"(?:event:.*\n)?data: ?")
+_STREAM_START: Final = re.compile(rb"\0|\s*(?:(?:data|event|id|retry)?:|\[)")
 _NO_REPLY: Final = Reply()
 
 
@@ -39,11 +42,6 @@ def _with_line_feeds(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
-def as_event(data: bytes) -> bytes:
-    """One event's JSON, from a transport that frames events itself, as a server-sent event."""
-    return b"data: %s\n\n" % data.replace(b"\n", b" ").replace(b"\r", b" ")
-
-
 def _event_start(events: bytes, inside: int) -> int:
     # A search for one byte is many times faster than one for two.
     while (inside := events.rfind(_LF, 0, inside)) > 0 and events[inside - 1] != _LF:
@@ -56,6 +54,16 @@ def _event_stop(events: bytes, inside: int) -> int:
     while events[(inside := events.index(_LF, inside) + 1)] != _LF:
         pass
     return inside + 1
+
+
+def _whole_events(chunk: bytes) -> tuple[bytes, bytes]:
+    """The server-sent events that have ended, and the rest."""
+    if chunk.find(b"\r") >= 0:
+        # A final CR may be the first half of a CRLF.
+        held = b"\r" if chunk.endswith(b"\r") else b""
+        chunk = _with_line_feeds(chunk.removesuffix(held)) + held
+    cut = _event_start(chunk, len(chunk))
+    return (chunk[:cut], chunk[cut:]) if cut > 1 else (b"", chunk)
 
 
 def _last_holding(events: bytes, word: bytes) -> list[int]:
@@ -109,7 +117,7 @@ def _with_output(format: ReplyFormat, so_far: Reply, events: bytes) -> Reply:
 
 
 class StreamReader:
-    """Server-sent events in; the time of the first token and a Reply out.
+    """A stream in, however it is framed; the time of the first token and a Reply out.
 
     Whoever feeds it may hold back `patience` bytes, until a chunk holds `last_event`.
     """
@@ -117,8 +125,11 @@ class StreamReader:
     first_token: float | None = None
     complete = False  # the last event has arrived
     unreadable = False
+    streamed = True  # false once the server turns out to have sent one document
     patience = 0
 
+    _framing: Framing | None = None
+    _begun = False
     _reply = _NO_REPLY
     _output = _NO_REPLY  # only how the output begins
     _events = 0
@@ -131,7 +142,7 @@ class StreamReader:
         self._clock = clock
         self._opening: list[bytes] = []  # the data of the first events
         self._unscanned: list[bytes] = []  # whole events
-        self._partial: list[bytes] = []
+        self._partial: list[bytes] = []  # what follows them, still framed
 
     def feed(self, chunk: bytes) -> None:
         if self._partial:
@@ -140,14 +151,16 @@ class StreamReader:
             if self._awaited > 0:
                 return
             chunk, self._partial = b"".join(self._partial), []
-        if chunk.find(b"\r") >= 0:
-            # A final CR may be the first half of a CRLF.
-            held = b"\r" if chunk.endswith(b"\r") else b""
-            chunk = _with_line_feeds(chunk.removesuffix(held)) + held
-        cut = _event_start(chunk, len(chunk))
-        if cut > 1:
-            self._take(chunk[:cut])
-        rest = chunk[cut:] if cut > 1 else chunk
+        if not self._begun and chunk.strip():
+            self._begun, self._framing = True, framing_of(chunk)
+        if self._framing:
+            events, used, unreadable = self._framing(chunk)
+            self.unreadable |= unreadable
+            rest = chunk[used:]
+        else:
+            events, rest = _whole_events(chunk)
+        if events:
+            self._take(events)
         if len(rest) > MAX_EVENT_BYTES:
             self.unreadable = True
         elif rest:
@@ -158,14 +171,17 @@ class StreamReader:
 
     def so_far(self, more: bytes = b"") -> Reply:
         """How the reply begins, with bytes that are yet to be fed. Any thread may ask."""
-        return _with_output(
-            self._format, self._output, b"".join([*self._unscanned, *self._partial, more])
-        )
+        rest = b"".join([*self._partial, more])
+        rest = self._framing(rest).events if self._framing else rest
+        return _with_output(self._format, self._output, b"".join([*self._unscanned, rest]))
 
     def finish(self) -> Reply:
+        if self._awaited > 0:
+            self._awaited = 0
+            self.feed(b"")
         self._scan()
         rest, self._partial = b"".join(self._partial), []
-        if rest.strip():
+        if rest.strip() and not self._framing:
             # A last event may lack its blank line. One that was cut short is no fault.
             unreadable = self.unreadable
             self._take(_with_line_feeds(rest) + b"\n\n")
@@ -205,6 +221,7 @@ class StreamReader:
             data = _payload(events[start:stop])
             if not data and events.startswith(b"{", start):  # the server did not stream after all
                 self._events += 1
+                self.streamed = False
                 body = events[start:stop]
                 self._reply, self.unreadable = _read(
                     self._format, self._format.whole, body, self._reply
@@ -248,6 +265,7 @@ class BodyReader:
 
     first_token = None
     complete = False
+    streamed = False
     patience = 0
     last_event = b""
 
@@ -264,9 +282,14 @@ class BodyReader:
 
     def finish(self) -> Reply:
         body, self._chunks = b"".join(self._chunks), []
-        reply, unreadable = _read(
-            self._format, self._format.whole, body.removeprefix(_BOM), _NO_REPLY
-        )
+        body = body.removeprefix(_BOM)
+        if _STREAM_START.match(body):
+            stream = StreamReader(self._format, lambda: 0.0)
+            stream.feed(body)
+            reply = stream.finish()
+            self.streamed, self.unreadable = True, stream.unreadable or reply == _NO_REPLY
+            return reply
+        reply, unreadable = _read(self._format, self._format.whole, body, _NO_REPLY)
         self.unreadable = unreadable and bool(body)
         return reply
 

@@ -13,7 +13,7 @@ from msgspec.json import Decoder
 from otel_prefixcache.model.prompt import ASSISTANT, SYSTEM, TOOL, USER
 from otel_prefixcache.model.reply import Served
 from otel_prefixcache.wire.blocks import Json, Part, Vocabulary, encode
-from otel_prefixcache.wire.dialect import Aside, HeadField
+from otel_prefixcache.wire.dialect import Aside, HeadField, RawFields
 from otel_prefixcache.wire.values import label, text_of
 
 _MARKERS: Final = ("cache_control", "prompt_cache_breakpoint")
@@ -51,6 +51,13 @@ LEADING_SYSTEM: Final = re.compile(
     rb'\{"role": ?"(?:system|developer)"(?:[^}]++|\}(?!, ?\{"role"))*+\}, ?'
 )
 TEXT_VALUE: Final = rb'("[^"\\]*(?:\\.[^"\\]*)*")'
+_OBJECTS: Final = re.compile(rb"\[\s*\{")
+_ROLE: Final = re.compile(rb'"role"\s*:')
+
+
+def has_messages(fields: RawFields) -> bool:
+    messages = fields.get("messages", b"")
+    return bool(_OBJECTS.match(messages) and _ROLE.search(messages))
 
 
 def role_of(message: Json) -> int:
