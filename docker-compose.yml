@@ -64,6 +64,7 @@ services:
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
       GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_PLUGINS_PREINSTALL_AUTO_UPDATE: "false"
       GF_NEWS_NEWS_FEED_ENABLED: "false"
     ports:
       - 127.0.0.1:3000:3000
@@ -73,6 +74,23 @@ services:
       - ./grafana/dashboards:/etc/grafana/dashboards:ro
       - grafana:/var/lib/grafana
     depends_on: [prometheus, tempo, alertmanager]
+
+  # Session state that workers share: set OTEL_PREFIXCACHE_STORE=valkey://127.0.0.1:6379.
+  valkey:
+    image: valkey/valkey:9.1.0
+    # When it is full, it forgets the idlest sessions. It writes nothing to disk.
+    command:
+      - valkey-server
+      - --maxmemory
+      - 256mb
+      - --maxmemory-policy
+      - allkeys-lru
+      - --save
+      - ""
+      - --appendonly
+      - "no"
+    ports:
+      - 127.0.0.1:6379:6379
 
 volumes:
   alertmanager:

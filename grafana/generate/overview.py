@@ -62,6 +62,7 @@ def overview() -> dashboard.Dashboard:
         {
             "Is it broken?": _state(),
             "Since when?": _history(),
+            "Which deploy did it?": _deploys(),
             "Why?": _causes(),
             "What does it cost?": _money(),
             "What is not counted?": _blind_spots(),
@@ -76,6 +77,7 @@ def _state() -> list[Any]:
         .description(
             "The shape of recent sessions' hit-ratio curves. flat_zero: nothing is read."
             " sawtooth: reads keep dropping. steady_decline: reads stay put as the prompt grows."
+            " Where no process sees whole sessions, it is estimated from how many calls miss."
         )
         .targets(instant({named(q.JOB, q.MODEL): verdict_code()}))
         .mappings(_verdict_names())
@@ -92,7 +94,7 @@ def _state() -> list[Any]:
         .description("Calls by their session's pattern. A session's first few are not judged.")
         .targets(instant({named(q.PATTERN): RANGE.pattern_share()}))
         .unit(RATIO)
-        .no_value("No session is long enough yet")
+        .no_value("No process has seen enough of a session")
         .reduce_options(last_value())
         .pie_type(PieChartType.DONUT)
         .tooltip(common.VizTooltipOptions().mode(style.TooltipDisplayMode.SINGLE))
@@ -105,12 +107,12 @@ def _state() -> list[Any]:
         )
     )
     return [
-        verdict.span(10).height(6),
+        verdict.span(9).height(6),
         with_colors(patterns, panels.PATTERN_COLORS).span(6).height(6),
         total(
             "Hit ratio", "The share of input tokens read from the cache.", RATIO, RANGE.hit_ratio()
         )
-        .span(4)
+        .span(3)
         .height(6),
         total(
             "Missed share",
@@ -118,7 +120,16 @@ def _state() -> list[Any]:
             RATIO,
             RANGE.missed_share(),
         )
-        .span(4)
+        .span(3)
+        .height(6),
+        total(
+            "Estimated verdicts",
+            "The share of calls judged from the request alone, because their process had not seen"
+            " the earlier turn. A shared store makes them exact: see OTEL_PREFIXCACHE_STORE.",
+            RATIO,
+            RANGE.estimated_share(),
+        )
+        .span(3)
         .height(6),
     ]
 
@@ -129,6 +140,9 @@ def _history() -> list[Any]:
         .title("Verdict over time")
         .description("Each service and model. A gap means too few calls to judge.")
         .targets(ranged({named(q.JOB, q.MODEL): verdict_code()}))
+        # Prometheus's empty answer is a frame with no fields, which this panel calls an error.
+        # The filter keeps every field, and drops such a frame.
+        .transformations([panels.transform("filterFieldsByName", include={"pattern": ".*"})])
         .mappings(_verdict_names())
         .color_scheme(fixed_color("text"))
         .no_value(NO_VERDICT)
@@ -177,6 +191,37 @@ def _history() -> list[Any]:
         with_colors(stacked(patterns), panels.PATTERN_COLORS).max(1),
         ttft.no_value(NO_STREAMS),
     ]
+
+
+def _deploys() -> list[Any]:
+    def or_not_set(expression: str) -> str:
+        return f'label_replace({expression}, "{q.VERSION}", "not set", "{q.VERSION}", "")'
+
+    deploy = (q.JOB, q.VERSION)
+    in_range = RANGE.by(*deploy)
+    calls = f"({in_range.count(names.TURNS)} > 0)"
+    missed = RANGE.by(*deploy, q.CAUSE).count(names.MISSED_TOKENS)
+    figures = {
+        ("Calls", "short"): calls,
+        ("Hit ratio", RATIO): in_range.hit_ratio(),
+        ("Wasted", USD): f"{in_range.waste()} and {calls}",
+        ("Wasted per 1,000 calls", USD): f"1000 * {in_range.waste()} / {calls}",
+        ("Missed to leading cause", "short"): f"topk by ({', '.join(deploy)}) (1, {missed} > 0)",
+    }
+    versions = merged_table(
+        "By version",
+        "Set service.version in OTEL_RESOURCE_ATTRIBUTES to tell deploys apart.",
+        [Column(q.JOB, "Service"), Column(q.VERSION, "Version", "string")],
+        {heading: or_not_set(expression) for heading, expression in figures.items()},
+        Column(q.CAUSE, "Leading cause"),
+    )
+    hit_ratio = chart(
+        "Hit ratio by version",
+        "A line that starts lower than the one before it marks the deploy that did it.",
+        RATIO,
+        {named(*deploy): or_not_set(STEP.by(*deploy).hit_ratio())},
+    )
+    return [versions.no_value("-").span(16), hit_ratio.min(0).max(1).span(8)]
 
 
 def _causes() -> list[Any]:

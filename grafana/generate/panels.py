@@ -38,6 +38,13 @@ def filter_variable(name: str, kind: str, query: Any) -> dashboard.QueryVariable
     )
 
 
+def _link_between_dashboards() -> dashboard.DashboardLink:
+    link = dashboard.DashboardLink("Prompt cache").type(model.DashboardLinkType.DASHBOARDS)
+    # The SDK's only placement hides the link in a menu. With none, it shows above the panels.
+    link.build().placement = None  # type: ignore[assignment]
+    return link.tags([TAG]).keep_time(True)
+
+
 def assemble(
     name: str,
     description: str,
@@ -54,12 +61,7 @@ def assemble(
         .time("now-1h", "now")
         .refresh("1m")
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
-        .link(
-            dashboard.DashboardLink("Prompt cache")
-            .type(model.DashboardLinkType.DASHBOARDS)
-            .tags([TAG])
-            .keep_time(True)
-        )
+        .link(_link_between_dashboards())
         .with_variable(dashboard.DatasourceVariable(kind).label("Data source").type(kind))
     )
     for variable in variables:

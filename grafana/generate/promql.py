@@ -21,6 +21,9 @@ TOKEN_TYPE = escaped(names.TOKEN_TYPE)
 TURN_BUCKET = escaped(names.TURN_BUCKET)
 TASK_RESULT = escaped(names.TASK_RESULT)
 BATCH = escaped(names.BATCH)
+BASIS = escaped(names.BASIS)
+REACH = escaped(names.REACH)
+VERSION = "service_version"  # a resource attribute, which Prometheus must be told to promote
 
 VERDICT = "prefixcache:verdict"
 VERDICTS = tuple(pattern for pattern in get_args(Pattern) if pattern != "undetermined")

@@ -50,6 +50,10 @@ class Over:
     def missed_share(self) -> str:
         return q.share(self.count(names.MISSED_TOKENS), self.input_tokens())
 
+    def estimated_share(self) -> str:
+        estimates = self.count(names.TURNS, q.REPORTED, q.one_of(q.BASIS, "request"))
+        return q.share(estimates, self.count(names.TURNS, q.ANSWERED, q.REPORTED))
+
     def pattern_share(self) -> str:
         judged = (names.TURNS, q.REPORTED, q.JUDGED)
         whole = self.by().count(*judged)

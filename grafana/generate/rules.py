@@ -5,10 +5,21 @@ from typing import Any
 
 from grafana.generate import promql as q
 from grafana.generate.promql import grouped, one_of, or_zero, select, share, total
+from grafana.generate.rule_parts import (
+    ON_SERVICE,
+    SERVICE,
+    Rule,
+    duration,
+    in_window,
+    per_service,
+    record,
+    turns_before,
+    turns_from,
+    with_pattern,
+)
+from grafana.generate.scattered import ESTIMATE, SCATTERED, estimate_rules
 from grafana.generate.thresholds import Thresholds
 from otel_prefixcache.telemetry import names
-
-Rule = dict[str, Any]
 
 CALLS = "prefixcache:calls:window"
 INPUT_TOKENS = "prefixcache:input_tokens:window"
@@ -18,13 +29,13 @@ WARM_CALLS = "prefixcache:warm_calls:window"
 WARM_INPUT = "prefixcache:warm_input_tokens:window"
 WARM_READ = "prefixcache:warm_read_tokens:window"
 WARM_BASELINE = "prefixcache:warm_hit_ratio:baseline"
+VERSION_INPUT = "prefixcache:version_warm_input_tokens:window"
+VERSION_SHORTFALL = "prefixcache:version_shortfall_tokens:window"
 EARLY_TTFT = "prefixcache:early_ttft_seconds_bucket:window"
 LATE_TTFT = "prefixcache:late_ttft_seconds_bucket:window"
 EARLY_MEDIAN = "prefixcache:early_ttft_seconds:median"
 LATE_MEDIAN = "prefixcache:late_ttft_seconds:median"
 
-SERVICE = (q.JOB, q.MODEL)
-ON_SERVICE = f"on ({', '.join(SERVICE)})"
 LIVE = f'{q.BATCH}=""'  # batch results are read long after the calls were made
 WARM = one_of(q.OUTCOME, "hit", "miss")  # calls that had something to reuse
 
@@ -35,20 +46,38 @@ PATTERN_SYMPTOMS = {
 }
 
 PERCENT = "{{ $value | humanizePercentage }}"
-# Looked up when the alert is sent. As a label, a change of cause would restart the alert.
-LEADING_CAUSE = (
-    f'{{{{ with printf "topk(1, {MISSED_TOKENS}{{{q.JOB}=%q, {q.MODEL}=%q}} > 0)"'
-    f" $labels.{q.JOB} $labels.{q.MODEL} | query }}}}"
-    f' Leading cause: {{{{ . | first | label "{q.CAUSE}" }}}}.{{{{ end }}}}'
-)
+
+
+def _look_up(query: str, name: str) -> str:
+    """A template's query of the alert's own service, with the rule `name` at the query's `{}`.
+
+    It runs when the alert is sent. As a label, a change in the answer would restart the alert.
+    """
+    selector = select(name, f"{q.JOB}=%q", f"{q.MODEL}=%q")
+    return f'printf "{query.format(selector)}" $labels.{q.JOB} $labels.{q.MODEL} | query'
+
+
+def _largest(name: str, label: str, heading: str) -> str:
+    """A sentence that names the label of the rule's largest series, if it has one."""
+    return (
+        f"{{{{ with {_look_up('topk(1, {} > 0)', name)} }}}}"
+        f'{{{{ with . | first | label "{label}" }}}} {heading}: {{{{ . }}}}.{{{{ end }}}}'
+        "{{ end }}"
+    )
+
+
+LEADING_CAUSE = _largest(MISSED_TOKENS, q.CAUSE, "Leading cause")
+WORST_VERSION = _largest(VERSION_SHORTFALL, q.VERSION, "Version")
 
 
 def rule_file(limits: Thresholds) -> dict[str, Any]:
     # One group, because its rules run in order and each reads those before it.
     rules = [
         *_traffic(limits),
+        *estimate_rules(limits),
         *_verdict(limits),
         *_baseline(limits),
+        *_versions(limits),
         *_ttft(limits),
         *(_pattern_alert(pattern, limits) for pattern in PATTERN_SYMPTOMS),
         _regression_alert(limits),
@@ -60,32 +89,13 @@ def rule_file(limits: Thresholds) -> dict[str, Any]:
     return {"groups": [{"name": "prefixcache", "rules": rules}]}
 
 
-def _duration(length: timedelta) -> str:
-    seconds = round(length.total_seconds())
-    for unit, size in (("h", 3600), ("m", 60)):
-        if seconds and seconds % size == 0:
-            return f"{seconds // size}{unit}"
-    return f"{seconds}s"
-
-
-def _per_service(name: str, *matchers: str) -> str:
-    return total(select(name, *matchers), *SERVICE)
-
-
-def _record(name: str, expression: str) -> Rule:
-    return {"record": name, "expr": expression}
-
-
 def _traffic(limits: Thresholds) -> list[Rule]:
-    def in_window(selector: str, *labels: str) -> str:
-        return total(q.counted(selector, _duration(limits.window)), *SERVICE, *labels)
-
     calls = q.series(names.TURNS, LIVE, q.ANSWERED)
     tokens = q.series(names.TOKENS, LIVE, q.ANSWERED, q.REPORTED, q.INPUT)
     return [
-        _record(CALLS, in_window(calls, q.OUTCOME, q.PATTERN)),
-        _record(INPUT_TOKENS, in_window(tokens, q.OUTCOME, q.TOKEN_TYPE, q.TURN_BUCKET)),
-        _record(MISSED_TOKENS, in_window(q.series(names.MISSED_TOKENS), q.CAUSE)),
+        record(CALLS, in_window(limits, calls, q.OUTCOME, q.PATTERN)),
+        record(INPUT_TOKENS, in_window(limits, tokens, q.OUTCOME, q.TOKEN_TYPE, q.TURN_BUCKET)),
+        record(MISSED_TOKENS, in_window(limits, q.series(names.MISSED_TOKENS), q.CAUSE)),
     ]
 
 
@@ -93,21 +103,23 @@ def _verdict(limits: Thresholds) -> list[Rule]:
     judged = select(CALLS, q.REPORTED, q.JUDGED)
     broken = select(PATTERN_SHARE, one_of(q.PATTERN, *PATTERN_SYMPTOMS))
     return [
-        _record(
+        record(
             PATTERN_SHARE,
             f"{total(judged, *SERVICE, q.PATTERN)}\n"
             f"/ {ON_SERVICE} group_left ()\n"
             f"({total(judged, *SERVICE)} >= {limits.min_calls})",
         ),
-        # The commonest broken pattern, when the broken ones together pass the threshold.
-        _record(
+        # A scattered service's estimate. For any other, the commonest broken pattern, when the
+        # broken ones together pass the threshold.
+        record(
             q.VERDICT,
             f"group by ({', '.join(SERVICE)}, {q.PATTERN}) "
             + grouped(
+                f"{ESTIMATE}\nor {ON_SERVICE}\n"
                 f"topk by ({', '.join(SERVICE)}) (1, {broken})\n"
                 f"and {ON_SERVICE} {total(broken, *SERVICE)} >= {limits.pattern_share}\n"
                 f"or {ON_SERVICE}\n"
-                f'label_replace({_per_service(PATTERN_SHARE)}, "{q.PATTERN}", "healthy", "", "")'
+                f"{with_pattern(per_service(PATTERN_SHARE), 'healthy')}"
             ),
         ),
     ]
@@ -117,12 +129,12 @@ def _baseline(limits: Thresholds) -> list[Rule]:
     """The hit ratio of each turn bucket, so that a shift towards early turns is no regression."""
     warm_input = total(select(INPUT_TOKENS, WARM), *SERVICE, q.TURN_BUCKET)
     warm_read = total(select(INPUT_TOKENS, WARM, q.READ), *SERVICE, q.TURN_BUCKET)
-    past = f"[{_duration(limits.baseline)}] offset {_duration(limits.window)}"
+    past = f"[{duration(limits.baseline)}] offset {duration(limits.window)}"
     return [
-        _record(WARM_CALLS, _per_service(CALLS, WARM)),
-        _record(WARM_INPUT, warm_input),
-        _record(WARM_READ, f"{warm_read}\nor 0 * {WARM_INPUT}"),
-        _record(
+        record(WARM_CALLS, per_service(CALLS, WARM)),
+        record(WARM_INPUT, warm_input),
+        record(WARM_READ, f"{warm_read}\nor 0 * {WARM_INPUT}"),
+        record(
             WARM_BASELINE,
             f"sum_over_time({WARM_READ}{past})\n"
             f"/ (sum_over_time({WARM_INPUT}{past}) > 0)\n"
@@ -131,24 +143,31 @@ def _baseline(limits: Thresholds) -> list[Rule]:
     ]
 
 
-def _late_turns(limits: Thresholds) -> str:
-    late = (bucket for bucket in names.TURN_BUCKETS if int(bucket) >= limits.late_from_turn)
-    return one_of(q.TURN_BUCKET, *late)
+def _versions(limits: Thresholds) -> list[Rule]:
+    """How many more tokens each version would have read at the service's baseline."""
+    tokens = q.series(names.TOKENS, LIVE, WARM, q.INPUT)
+    labels = (*SERVICE, q.VERSION, q.TURN_BUCKET)
+    whole = total(VERSION_INPUT, *labels)
+    read = or_zero(total(select(VERSION_INPUT, q.READ), *labels), whole)
+    expected = f"{whole}\n* ignoring ({q.VERSION}) group_left () {WARM_BASELINE}"
+    return [
+        record(VERSION_INPUT, in_window(limits, tokens, q.VERSION, q.TURN_BUCKET, q.TOKEN_TYPE)),
+        record(VERSION_SHORTFALL, total(f"{expected}\n- {read}", *SERVICE, q.VERSION)),
+    ]
 
 
 def _ttft(limits: Thresholds) -> list[Rule]:
     """Medians, which a few slow calls do not move."""
 
-    def in_window(turns: str) -> str:
+    def buckets_of(turns: str) -> str:
         buckets = q.series(names.TTFT_SECONDS, turns)
-        return total(f"increase({buckets}[{_duration(limits.window)}])", *SERVICE, "le")
+        return total(f"increase({buckets}[{duration(limits.window)}])", *SERVICE, "le")
 
     def median(buckets: str, calls: str, floor: int) -> str:
         return f"histogram_quantile(0.5, {buckets})\nand {ON_SERVICE} {calls} >= {floor}"
 
-    early = (bucket for bucket in names.TURN_BUCKETS if int(bucket) < limits.early_before_turn)
     early_calls, late_calls = (select(name, 'le="+Inf"') for name in (EARLY_TTFT, LATE_TTFT))
-    past = f"[{_duration(limits.baseline)}]"
+    past = f"[{duration(limits.baseline)}]"
     now = median(EARLY_TTFT, early_calls, limits.min_early_calls)
     # The early turns of a long session have left the window by the time that it is slow.
     before = median(
@@ -157,10 +176,10 @@ def _ttft(limits: Thresholds) -> list[Rule]:
         limits.min_early_calls,
     )
     return [
-        _record(EARLY_TTFT, in_window(one_of(q.TURN_BUCKET, *early))),
-        _record(LATE_TTFT, in_window(_late_turns(limits))),
-        _record(EARLY_MEDIAN, f"{now}\nor {before}"),
-        _record(LATE_MEDIAN, median(LATE_TTFT, late_calls, limits.min_calls)),
+        record(EARLY_TTFT, buckets_of(turns_before(limits.early_before_turn))),
+        record(LATE_TTFT, buckets_of(turns_from(limits.late_from_turn))),
+        record(EARLY_MEDIAN, f"{now}\nor {before}"),
+        record(LATE_MEDIAN, median(LATE_TTFT, late_calls, limits.min_calls)),
     ]
 
 
@@ -178,7 +197,7 @@ def _alert(
     return {
         "alert": alert,
         "expr": f"\nand {ON_SERVICE} ".join(conditions),
-        "for": _duration(hold),
+        "for": duration(hold),
         "labels": {"severity": severity},
         "annotations": {
             "summary": f"{{{{ $labels.{q.JOB} }}}} on {{{{ $labels.{q.MODEL} }}}}: {summary}",
@@ -189,18 +208,31 @@ def _alert(
 
 
 def _floor(limits: Thresholds, *matchers: str) -> str:
-    return f"{_per_service(CALLS, *matchers)} >= {limits.min_calls}"
+    return f"{per_service(CALLS, *matchers)} >= {limits.min_calls}"
 
 
 def _pattern_alert(pattern: str, limits: Thresholds) -> Rule:
-    symptom = PATTERN_SYMPTOMS[pattern]
+    symptom, named = PATTERN_SYMPTOMS[pattern], one_of(q.PATTERN, pattern)
+    estimate = select(ESTIMATE, named)
+    if pattern == "sawtooth":
+        # One deploy, or the start or end of another pattern, also leaves some misses in a window.
+        estimate += f" and {estimate} offset {duration(limits.window)}"
     return _alert(
         pattern.title().replace("_", ""),
-        [f"{_per_service(PATTERN_SHARE, one_of(q.PATTERN, pattern))} >= {limits.pattern_share}"],
+        [
+            f"{per_service(PATTERN_SHARE, named)} >= {limits.pattern_share}\n"
+            f"unless {SCATTERED}\n"
+            f"or {total(estimate, *SERVICE)}"
+        ],
         limits.hold,
         limits,
         f"sessions {symptom}",
-        f"{PERCENT} of judged calls are in sessions that {symptom}.{LEADING_CAUSE}",
+        f"{{{{ if {_look_up('{}', SCATTERED)} }}}}"
+        f"{PERCENT} of continuing calls miss, as in sessions that {symptom}."
+        " This is an estimate, since no process sees whole sessions."
+        "{{ else }}"
+        f"{PERCENT} of judged calls are in sessions that {symptom}."
+        f"{{{{ end }}}}{LEADING_CAUSE}",
     )
 
 
@@ -217,13 +249,13 @@ def _regression_alert(limits: Thresholds) -> Rule:
         limits,
         "the hit ratio has fallen",
         f"{PERCENT} of input has gone from cached to uncached, compared with the"
-        f" {_duration(limits.baseline)} before.{LEADING_CAUSE}",
+        f" {duration(limits.baseline)} before.{WORST_VERSION}{LEADING_CAUSE}",
     )
 
 
 def _creep_alert(limits: Thresholds) -> Rule:
-    late = _late_turns(limits)
-    hit_ratio = share(_per_service(INPUT_TOKENS, late, q.READ), _per_service(INPUT_TOKENS, late))
+    late = turns_from(limits.late_from_turn)
+    hit_ratio = share(per_service(INPUT_TOKENS, late, q.READ), per_service(INPUT_TOKENS, late))
     return _alert(
         "TTFTCreep",
         [
@@ -243,9 +275,9 @@ def _missed_tokens_alert(limits: Thresholds) -> Rule:
     return _alert(
         "MissedTokens",
         [
-            f"{_per_service(MISSED_TOKENS)}\n"
-            f"/ ({_per_service(INPUT_TOKENS)} > 0) >= {limits.missed_share}",
-            f"{_per_service(CALLS, one_of(q.OUTCOME, 'miss'))} >= {limits.min_misses}",
+            f"{per_service(MISSED_TOKENS)}\n"
+            f"/ ({per_service(INPUT_TOKENS)} > 0) >= {limits.missed_share}",
+            f"{per_service(CALLS, one_of(q.OUTCOME, 'miss'))} >= {limits.min_misses}",
             _floor(limits, q.REPORTED),
         ],
         limits.long_hold,
@@ -256,11 +288,11 @@ def _missed_tokens_alert(limits: Thresholds) -> Rule:
 
 
 def _unread_writes_alert(limits: Thresholds) -> Rule:
-    written = _per_service(INPUT_TOKENS, q.WRITTEN)
+    written = per_service(INPUT_TOKENS, q.WRITTEN)
     return _alert(
         "WritesNeverRead",
         [
-            f"{or_zero(_per_service(INPUT_TOKENS, q.READ), written)}\n"
+            f"{or_zero(per_service(INPUT_TOKENS, q.READ), written)}\n"
             f"/ ({written} >= {limits.min_written_tokens}) < {limits.reads_per_write}",
             _floor(limits, q.REPORTED),
         ],
@@ -274,7 +306,7 @@ def _unread_writes_alert(limits: Thresholds) -> Rule:
 def _unreported_alert(limits: Thresholds) -> Rule:
     return _alert(
         "UsageUnreported",
-        [f"{_per_service(CALLS, q.UNREPORTED)}\n/ ({_floor(limits)}) >= {limits.unreported_share}"],
+        [f"{per_service(CALLS, q.UNREPORTED)}\n/ ({_floor(limits)}) >= {limits.unreported_share}"],
         limits.hold,
         limits,
         "replies carry no cache counts",

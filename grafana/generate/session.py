@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from grafana_foundation_sdk.builders import dashboard, table, tempo, trend
+from grafana_foundation_sdk.builders import barchart, dashboard, table, tempo
 from grafana_foundation_sdk.models import common as style
 from grafana_foundation_sdk.models.dashboard import DataTransformerConfig
 from grafana_foundation_sdk.models.tempo import SearchTableType
@@ -35,7 +35,10 @@ def session() -> dashboard.Dashboard:
         [
             panels.filter_variable("service", "tempo", values_of(SERVICE_NAME)),
             panels.filter_variable("model", "tempo", values_of(names.REQUEST_MODEL)),
-            dashboard.TextBoxVariable("session").label("Session").description(names.SESSION_ID),
+            dashboard.TextBoxVariable("session")
+            .label("Session")
+            .description(names.SESSION_ID)
+            .default_value(""),
         ],
         {
             "Which sessions miss most?": [_worst_sessions()],
@@ -121,15 +124,18 @@ def _against_turn(
     unit: str,
     attributes: list[str],
     *derived: DataTransformerConfig,
-) -> trend.Panel:
-    """Plots the one attribute, or the field that is derived from several and named `title`."""
+) -> barchart.Panel:
+    """Plots the one attribute, or the field that is derived from several and named `title`.
+
+    In bars, because a trend panel with no rows shows an error in place of its empty-state text.
+    """
     field = title if derived else attributes[0]
     return (
-        trend.Panel()
+        barchart.Panel()
         .title(f"{title} by turn")
         .description(description)
         .with_target(_search(IN_SESSION, [names.TURN, *attributes]))
-        # A trend needs ascending, unique turns, and a retry or a rewind repeats one.
+        # A retry or a rewind repeats a turn.
         .transformations(
             [
                 _as_numbers(names.TURN, *attributes),
@@ -141,7 +147,8 @@ def _against_turn(
         .x_field(names.TURN)
         .override_by_name(names.TURN, panels.settings({"decimals": 0}))
         .override_by_name(f"{field} (mean)", panels.settings({"displayName": title, "unit": unit}))
-        .show_points(style.VisibilityMode.ALWAYS)
+        .x_tick_label_spacing(100)
+        .show_value(style.VisibilityMode.AUTO)
         .axis_soft_min(0)
         .legend(panels.legend(shown=False))
         .no_value(PICK_ONE)
@@ -150,7 +157,7 @@ def _against_turn(
     )
 
 
-def _hit_ratio() -> trend.Panel:
+def _hit_ratio() -> barchart.Panel:
     # Grafana can drop a float attribute that is zero, which is the ratio that matters most.
     read, whole = names.TOKENS_CACHE_READ, names.TOKENS_INPUT
     ratio = transform(
@@ -168,7 +175,7 @@ def _hit_ratio() -> trend.Panel:
     ).axis_soft_max(1)
 
 
-def _ttft() -> trend.Panel:
+def _ttft() -> barchart.Panel:
     return _against_turn(
         "TTFT",
         "Time to the first generated token. Only streamed calls have one.",
@@ -186,6 +193,7 @@ def _turns() -> table.Panel:
     attributes = [
         Column(names.TURN, "Turn"),
         Column(names.OUTCOME, "Outcome", style=panels.colored(OUTCOME_COLORS)),
+        Column(names.BASIS, "Basis"),
         *numbers,
         Column(names.MISS_CAUSE, "Cause", style={"custom.minWidth": 190}),
         Column(names.MISS_LAYER, "Layer"),

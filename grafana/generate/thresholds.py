@@ -35,6 +35,15 @@ class Thresholds:
     # The share of calls without cache counts.
     unreported_share: float = 0.25
 
+    # A service is scattered when this share of its continuing calls lack their earlier turn.
+    scattered_share: float = 0.25
+    # Its pattern is flat_zero or steady_decline when this share of those calls miss,
+    stuck_share: float = 0.65
+    # or else sawtooth when this share miss, or this share miss and read under half of their input.
+    # Recorded coding agents that are healthy reach 10% and 6%.
+    miss_share: float = 0.25
+    drop_share: float = 0.15
+
     # Turns before the first number are early, and turns from the second on are late.
     # Both are powers of two, as the turn buckets are.
     early_before_turn: int = 4

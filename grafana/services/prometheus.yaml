@@ -4,6 +4,8 @@ global:
 otlp:
   # The dashboards and rules expect these names: prefixcache.tokens is prefixcache_tokens_total.
   translation_strategy: UnderscoreEscapingWithSuffixes
+  # Makes it a label of every series, so that deploys can be compared.
+  promote_resource_attributes: [service.version]
 
 storage:
   tsdb:

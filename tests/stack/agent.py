@@ -1,6 +1,6 @@
 """Agents with one habit each, to run under opentelemetry-instrument.
 
-    agent.py HABIT [--calls N] [--fork os|multiprocessing]
+    agent.py HABIT [--calls N] [--fork os|multiprocessing] [--scatter workers|processes]
 
 Without --calls, the agent works until its standard input closes.
 """
@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import multiprocessing
 import os
+import random
 import select
 import sys
 import time
@@ -23,6 +24,8 @@ SECONDS_PER_CALL = 0.4
 CALLS_BEFORE_THE_DEPLOY = 112
 CALLS_BEFORE_THE_FORK = 3
 WORKERS = 4
+BALANCED_WORKERS = 16
+FORKING = multiprocessing.get_context("fork")
 RULES = "\n".join(f"Rule {number}: check the work before going on." for number in range(250))
 MARK = {"cache_control": {"type": "ephemeral"}}
 TOOLS = [{"name": "look", "description": "Look around.", "input_schema": {"type": "object"}}]
@@ -104,6 +107,10 @@ def paced():
         yield call
 
 
+def findings():
+    return {"role": "user", "content": " ".join(uuid.uuid4().hex for _ in range(70))}
+
+
 def work(habit, calls):
     """Runs one task after another. Every second one fails."""
     client = connect(habit)
@@ -112,8 +119,7 @@ def work(habit, calls):
         history = []
         with otel_prefixcache.session(f"{habit.__name__}-{os.getpid()}-{task}") as session:
             for call in its_calls:
-                findings = " ".join(uuid.uuid4().hex for _ in range(70))
-                history.append({"role": "user", "content": findings})
+                history.append(findings())
                 history.append({"role": "assistant", "content": habit(client, history, call)})
             session.failed() if task % 2 else session.succeeded()
 
@@ -128,8 +134,7 @@ def fork_with_os(habit, calls):
 
 def fork_with_multiprocessing(habit, calls):
     """Its workers end with os._exit, which skips the SDK's flush."""
-    context = multiprocessing.get_context("fork")
-    workers = [context.Process(target=work, args=(habit, calls)) for _ in range(WORKERS)]
+    workers = [FORKING.Process(target=work, args=(habit, calls)) for _ in range(WORKERS)]
     for worker in workers:
         worker.start()
     for worker in workers:
@@ -137,19 +142,66 @@ def fork_with_multiprocessing(habit, calls):
     return [worker.exitcode for worker in workers]
 
 
+class Worker:
+    """A process that makes the calls that it is handed, and keeps no history."""
+
+    def __init__(self, habit, client):
+        self.pipe, theirs = FORKING.Pipe()
+        self.process = FORKING.Process(target=self.serve, args=(theirs, habit, client), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    @staticmethod
+    def serve(pipe, habit, client):
+        for history, call in iter(pipe.recv, None):
+            pipe.send(habit(client, history, call))
+
+    def ask(self, history, call):
+        self.pipe.send((history, call))
+        return self.pipe.recv()
+
+    def stop(self):
+        self.pipe.send(None)
+        self.process.join()
+        assert self.process.exitcode == 0
+
+
+def scatter(habit, calls, pool_size):
+    """Hands each turn to a random worker of a pool or, with no pool, to a new process."""
+    habit(connect(habit), [findings()], 0)  # loads what each child would otherwise load anew
+    client = connect(habit)  # it has no connection yet, so each child opens its own
+    pool = [Worker(habit, client) for _ in range(pool_size)]
+    balancer = random.Random(0)
+    for _, its_calls in itertools.groupby(calls, lambda call: call // TURNS_PER_SESSION):
+        history = []
+        for call in its_calls:
+            worker = balancer.choice(pool) if pool else Worker(habit, client)
+            history.append(findings())
+            history.append({"role": "assistant", "content": worker.ask(history, call)})
+            if not pool:
+                worker.stop()
+    for worker in pool:
+        worker.stop()
+
+
 def main():
     habits = {habit.__name__: habit for habit in HABITS}
     forks = {"os": fork_with_os, "multiprocessing": fork_with_multiprocessing}
+    pool_sizes = {"workers": BALANCED_WORKERS, "processes": 0}
     parser = argparse.ArgumentParser()
     parser.add_argument("habit", choices=habits)
     parser.add_argument("--calls", type=int)
     parser.add_argument("--fork", choices=forks)
+    parser.add_argument("--scatter", choices=pool_sizes)
     args = parser.parse_args()
     habit, calls = habits[args.habit], range(args.calls) if args.calls else paced()
     if args.fork:
         work(habit, range(CALLS_BEFORE_THE_FORK))
         sys.exit(any(forks[args.fork](habit, calls)))
-    work(habit, calls)
+    elif args.scatter:
+        scatter(habit, calls, pool_sizes[args.scatter])
+    else:
+        work(habit, calls)
 
 
 if __name__ == "__main__":

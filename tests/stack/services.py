@@ -187,6 +187,7 @@ class Stack:
             {f"resource.{key}": value for key, value in attributes_of(batch.resource).items()}
             | {f"span.{key}": value for key, value in attributes_of(span).items()}
             | {"trace_id": span.trace_id.hex(), "span_id": span.span_id.hex()}
+            | {"scope": scope.scope.name}
             for _, body in list(self._tempo.received)
             for batch in ExportTraceServiceRequest.FromString(gzip.decompress(body)).resource_spans
             for scope in batch.scope_spans

@@ -14,7 +14,7 @@ from tests.stack.services import COMPOSE
 from tests.support.programs import ROOT, require_program, run
 
 GRAFANA = ROOT / "grafana"
-CORE_PANELS = {"barchart", "piechart", "stat", "state-timeline", "table", "timeseries", "trend"}
+CORE_PANELS = {"barchart", "piechart", "stat", "state-timeline", "table", "timeseries"}
 
 
 def load(name):
@@ -42,11 +42,18 @@ def test_the_generated_files_are_current():
 def test_compose_pins_its_images_and_publishes_only_on_loopback():
     output = run(require_program("docker-compose"), "config", "--format=json", cwd=ROOT).stdout
     services = json.loads(output)["services"]
-    assert set(services) == {"alertmanager", "collector", "grafana", "prometheus", "tempo"}
+    assert set(services) == {
+        "alertmanager",
+        "collector",
+        "grafana",
+        "prometheus",
+        "tempo",
+        "valkey",
+    }
     for service in services.values():
         assert re.search(r":v?\d+\.\d+\.\d+$", service["image"])
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
-        for volume in service["volumes"]:
+        for volume in service.get("volumes", []):
             if volume["type"] == "bind":
                 assert volume["read_only"]
                 assert (ROOT / volume["source"]).exists()
@@ -81,6 +88,7 @@ def test_nobody_is_let_in_anonymously_and_nothing_reports_home():
     settings = COMPOSE["grafana"]["environment"]
     assert settings["GF_AUTH_ANONYMOUS_ENABLED"] == "false"
     assert settings["GF_ANALYTICS_REPORTING_ENABLED"] == "false"
+    assert settings["GF_PLUGINS_PREINSTALL_AUTO_UPDATE"] == "false"
     assert load("services/tempo.yaml")["usage_report"] == {"reporting_enabled": False}
 
 
@@ -97,6 +105,19 @@ def test_a_dashboard_is_classic_json_of_described_core_panels(name, source):
         assert panel["datasource"] == {"type": source, "uid": f"${{{source}}}"}
         assert panel["gridPos"]["x"] + panel["gridPos"]["w"] <= 24
         assert re.search('"(unit|mappings)"', json.dumps(panel["fieldConfig"]))
+
+
+@pytest.mark.parametrize("name", DASHBOARDS)
+def test_the_link_between_the_dashboards_is_in_plain_sight(name):
+    [link] = DASHBOARDS[name]["links"]
+    assert "placement" not in link
+    assert all(link["tags"] == other["tags"] for other in DASHBOARDS.values())
+
+
+def test_tempos_pickers_look_back_past_a_quiet_spell():
+    sources = load("provisioning/datasources/prefixcache.yaml")["datasources"]
+    [tempo] = (source for source in sources if source["type"] == "tempo")
+    assert tempo["jsonData"]["timeRangeForTags"] == 7 * 24 * 3600
 
 
 def test_every_alert_links_to_its_runbook_section():

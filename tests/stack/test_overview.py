@@ -17,8 +17,10 @@ from tests.stack.panels import (
     prometheus_table,
     with_grafana_packages,
 )
+from tests.stack.services import wait_until
 
 PANELS = panels_of("overview")
+TABULAR = ("table", "barchart")
 STEP = 60 // SPEED_UP
 WITH_USAGE = [service for service in MUST_FIRE if service != "unreported"]
 # Claude Sonnet 4.5, in dollars for a million tokens.
@@ -71,7 +73,7 @@ def dollars(tokens):
 @pytest.fixture(scope="module")
 def tables(fleet, tmp_path_factory):
     """The columns that each table and bar chart is left with."""
-    tabular = {title: panel for title, panel in PANELS.items() if panel.get("transformations")}
+    tabular = {title: panel for title, panel in PANELS.items() if panel["type"] in TABULAR}
     request = [
         {
             "transformations": panel["transformations"],
@@ -93,7 +95,7 @@ def test_every_query_gives_what_its_panel_needs(fleet, title):
     for target, result in zip(panel["targets"], results(fleet, title), strict=True):
         assert result
         assert target["instant"] != over_time
-        assert (target.get("format") == "table") == (panel["type"] in ("table", "barchart"))
+        assert (target.get("format") == "table") == (panel["type"] in TABULAR)
         assert all(math.isfinite(value) for series in result for value in values(series))
         if over_time:
             assert max(len(values(series)) for series in result) > 10
@@ -133,7 +135,7 @@ def test_the_verdict_panel_shows_each_verdict_by_name(fleet):
 
 
 def test_every_styled_column_of_a_table_or_bar_chart_is_there(tables):
-    assert len(tables) == 4
+    assert len(tables) == 5
     for title, columns in tables.items():
         styled = [rule["matcher"]["options"] for rule in PANELS[title]["fieldConfig"]["overrides"]]
         assert [name for name in columns if name != "Time"] == styled
@@ -159,6 +161,22 @@ def test_the_table_of_models_has_one_full_row_for_each(tables):
     columns = tables["By model"]
     assert columns[q.MODEL][:2] == ["claude-sonnet-4-5", "gpt-5"]
     assert all(all(column[:2]) for column in columns.values())
+
+
+def test_the_table_of_versions_has_a_row_for_each_service_with_a_version_or_without(fleet, tables):
+    columns = tables["By version"]
+    rows = {row[0]: row[1:] for row in zip(*columns.values(), strict=True)}
+    assert sorted(columns[q.JOB]) == sorted(MUST_FIRE)
+    version, *_, cause = rows["bad_deploy"]
+    assert (version, cause) == ("2.0", "system_changed")
+    version, calls, hit_ratio, wasted, *_, cause = rows["healthy"]
+    assert (version, wasted, cause) == ("not set", 0, None)
+    assert calls == pytest.approx(len(fleet.stack.agents["healthy"].provider.calls))
+    assert hit_ratio == pytest.approx(figure(fleet, "Hit ratio", "healthy"))
+
+
+def test_no_verdict_in_one_process_is_an_estimate(fleet):
+    assert figure(fleet, "Estimated verdicts", ".*") == 0
 
 
 @pytest.mark.parametrize("service", WITH_USAGE)
@@ -218,15 +236,29 @@ def test_calls_that_are_not_counted_are_shown(fleet):
     assert figure(fleet, "Instrumentation errors", "|".join(WITH_USAGE)) == 0
 
 
+@pytest.fixture(scope="module")
+def call_spans(fleet):
+    """The span of every call, by its ids. Spans travel apart from metrics, and can come later."""
+    answered = sum(len(agent.provider.calls) for agent in fleet.stack.agents.values())
+    found = {}
+
+    def all_came():
+        for span in fleet.stack.spans():
+            if span["scope"] == names.SCOPE and f"span.{names.PROVIDER}" in span:
+                found[span["trace_id"], span["span_id"]] = span
+        return len(found) == answered + 1  # the one that failed
+
+    assert wait_until(all_came, 20)
+    return found
+
+
 @pytest.mark.parametrize("title", ["TTFT of hits and misses", "p95 latency by model"])
-def test_exemplars_lead_to_turns_that_the_collector_passed_on(fleet, title):
-    spans = fleet.stack.spans()
-    # A failed call has a duration too, though it has no turn number.
-    calls = [span for span in spans if any(key.startswith("span.prefixcache.") for key in span)]
-    turns = {(span["trace_id"], span["span_id"]) for span in calls}
+def test_exemplars_lead_to_turns_that_the_collector_passed_on(fleet, call_spans, title):
+    # The failed call has a duration too, so it is an exemplar whenever the SDK's draw picks it.
+    assert sum(f"span.{names.ERROR_TYPE}" in span for span in call_spans.values()) == 1
     for target in PANELS[title]["targets"]:
         assert target["exemplar"]
         found = fleet.stack.api("query_exemplars", query=expression(target))
         exemplars = [exemplar["labels"] for series in found for exemplar in series["exemplars"]]
         assert exemplars
-        assert {(labels["trace_id"], labels["span_id"]) for labels in exemplars} <= turns
+        assert {(each["trace_id"], each["span_id"]) for each in exemplars} <= call_spans.keys()

@@ -9,19 +9,22 @@ import yaml
 from grafana.generate import promql as q
 from grafana.generate.rules import CALLS
 from otel_prefixcache.telemetry import names
-from tests.stack.traffic import SERVICE, Call, input_series, process, selector
-from tests.support.programs import ROOT, require_program, run
+from tests.stack.promtool import RULES, after, firing, gives, has_fired
+from tests.stack.traffic import (
+    EARLY,
+    FIRST,
+    HEALTHY,
+    LATE,
+    MISS,
+    OPENING,
+    SERVICE,
+    Call,
+    process,
+)
+from tests.support.programs import run
 
-RULES = ROOT / "grafana" / "alerts" / "prefixcache.yaml"
-
-LATE = Call()
-EARLY = Call(pattern="undetermined", turn=2, read=15_000, written=5_000)
-FIRST = Call(outcome="cold", pattern="undetermined", turn=1, read=0, written=20_000)
-MISS = Call(outcome="miss", read=0, written=20_000, missed=19_000)
 ONE_SHOT_MISS = replace(MISS, pattern="undetermined", turn=1, cause="breakpoint_on_volatile")
 UNREPORTED = Call(outcome="unreported", pattern="undetermined", read=0, written=0)
-OPENING = [FIRST, EARLY]
-HEALTHY = OPENING + [LATE] * 8
 
 
 def mixed(call, times, out_of=100):
@@ -119,51 +122,6 @@ CASES = {
     ),
 }
 BEFORE, BROKEN_FOR = 120, 60
-
-
-@pytest.fixture(params=["promtool", "promtool-debian"])
-def promtool(request):
-    return require_program(request.param)
-
-
-@pytest.fixture
-def check(promtool, tmp_path):
-    """Evaluates the rules each minute over some processes' samples, and checks expectations."""
-
-    def check(processes, expressions, alerts=()):
-        case = {
-            "interval": "30s",
-            "input_series": input_series(*processes),
-            "promql_expr_test": list(expressions),
-            "alert_rule_test": list(alerts),
-        }
-        path = tmp_path / "test.yaml"
-        suite = {"rule_files": [str(RULES)], "evaluation_interval": "1m", "tests": [case]}
-        path.write_text(yaml.safe_dump(suite))
-        run(promtool, "test", "rules", path)
-
-    return check
-
-
-def after(minutes):
-    """When the samples first hold this many minutes of calls."""
-    return f"{minutes + 1}m"
-
-
-def gives(expression, minutes, *samples):
-    found = [{"labels": selector("", labels) or "{}", "value": value} for labels, value in samples]
-    return {"expr": expression, "eval_time": after(minutes), "exp_samples": found}
-
-
-def firing(alert, minutes, expected):
-    count = f'count(ALERTS{{alertname="{alert}", alertstate="firing"}}) or vector(0)'
-    return gives(count, minutes, ({}, int(expected)))
-
-
-def has_fired(minutes, *alerts, among=".*"):
-    ever = f'max_over_time(ALERTS{{alertname=~"{among}", alertstate="firing"}}[1d])'
-    found = (({"alertname": alert}, 1) for alert in alerts)
-    return gives(f"group by (alertname) ({ever})", minutes, *found)
 
 
 def test_promtool_accepts_the_rules(promtool):
@@ -291,3 +249,24 @@ def test_the_tokens_of_failed_calls_are_left_out(check):
     """A stream that breaks has reported its input, but has no outcome."""
     failed = replace(FIRST, outcome="", pattern="")
     check([process([[LATE] * 2 + [failed] * 30] * 40)], [has_fired(40)])
+
+
+def test_a_regression_names_the_version_that_lost_the_reads(check):
+    """The old version still serves most calls, and misses now and then."""
+    old = [replace(call, version="1.9") for call in HEALTHY * 3 + [MISS]]
+    new = [replace(call, version="1.10") for call in OPENING + [MISS] * 18]
+    alert = "PrefixCacheHitRatioRegression"
+    message = {
+        "exp_labels": SERVICE | {"severity": "warning"},
+        "exp_annotations": {
+            "summary": "agent on some-model: the hit ratio has fallen",
+            "description": "27.76% of input has gone from cached to uncached, compared with the 6h"
+            " before. Version: 1.10. Leading cause: system_changed.",
+            "runbook_url": f"docs/alerts.md#{alert.lower()}",
+        },
+    }
+    check(
+        [process([old] * 160), process([new] * 40, start=120, instance="canary")],
+        [],
+        [{"alertname": alert, "eval_time": after(160), "exp_alerts": [message]}],
+    )

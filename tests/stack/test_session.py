@@ -56,6 +56,14 @@ def test_every_query_parses(parsed, title):
     assert parsed[title]["errors"] == []
 
 
+def test_every_query_parses_before_a_session_is_chosen(tmp_path):
+    """Grafana starts a text box at its `query`, and without one puts nothing in its place."""
+    [box] = (v for v in DASHBOARDS["session"]["templating"]["list"] if v["type"] == "textbox")
+    at_first = VARIABLES | {box["name"]: box["query"]}
+    queries = [interpolate(panel["targets"][0]["query"], at_first) for panel in PANELS.values()]
+    assert not any(found["errors"] for found in with_grafana_packages("parse", queries, tmp_path))
+
+
 def test_the_parser_refuses_a_bad_query(tmp_path):
     [answer] = with_grafana_packages("parse", ['{ span.a = "b" } | select(span.c'], tmp_path)
     assert answer["errors"]

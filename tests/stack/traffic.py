@@ -23,6 +23,14 @@ class Call:
     cause: str = "system_changed"
     ttft: float = 0.4
     batch: bool = False
+    basis: str = "turn"
+    version: str = ""
+
+    @property
+    def reach(self):
+        if self.outcome == "hit":
+            return "all"
+        return "most" if self.read >= INPUT / 2 else "head" if self.read >= INPUT / 10 else "none"
 
     def counts(self):
         """(metric, labels, amount) for each series that the call adds to."""
@@ -30,6 +38,8 @@ class Call:
         batch = {q.BATCH: "true"} if self.batch else {}
         turn = {q.TURN_BUCKET: max(b for b in names.TURN_BUCKETS if int(b) <= self.turn)}
         yield names.TURNS, outcome | batch | {q.PATTERN: self.pattern}, 1
+        if self.turn > 1 and self.outcome in ("hit", "miss") and not self.batch:
+            yield names.CONTINUING_TURNS, turn | {q.BASIS: self.basis, q.REACH: self.reach}, 1
         tokens = {
             "cache_read": self.read,
             "cache_creation": self.written,
@@ -61,7 +71,10 @@ def process(minutes, start=0, instance="one"):
     for minute, calls in enumerate(minutes, start + 1):
         for call, times in Counter(calls).items():
             for metric, labels, amount in call.counts():
-                name = selector(q.series(metric), SERVICE | {"instance": instance} | labels)
+                resource = {"instance": instance} | (
+                    {q.VERSION: call.version} if call.version else {}
+                )
+                name = selector(q.series(metric), SERVICE | resource | labels)
                 if name not in totals:
                     samples[name][minute - 1] = 0
                 totals[name] += amount * times
@@ -83,3 +96,11 @@ def input_series(*processes):
         }
         for name, values in merged.items()
     ]
+
+
+LATE = Call()
+EARLY = Call(pattern="undetermined", turn=2, read=15_000, written=5_000)
+FIRST = Call(outcome="cold", pattern="undetermined", turn=1, read=0, written=20_000)
+MISS = Call(outcome="miss", read=0, written=20_000, missed=19_000)
+OPENING = [FIRST, EARLY]
+HEALTHY = OPENING + [LATE] * 8

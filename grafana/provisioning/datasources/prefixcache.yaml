@@ -19,6 +19,9 @@ datasources:
     type: tempo
     access: proxy
     url: http://tempo:3200
+    jsonData:
+      # A week, in seconds. Without it, the pickers search only the last few minutes of spans.
+      timeRangeForTags: 604800
 
   - name: Alertmanager
     uid: alertmanager
