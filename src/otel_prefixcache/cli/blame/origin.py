@@ -5,6 +5,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable
 from functools import cache, lru_cache
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from msgspec import Struct
@@ -15,15 +16,23 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _NEVER_BLAMED, _LIBRARY, _OWN = range(3)
 _INSTALLED = {"site-packages", "dist-packages"}
 _PLUMBING = {"anthropic", "openai", "wrapt", "httpx", "httpx2", "anyio", "opentelemetry"}
+_FRAMEWORKS = {
+    **{
+        name: name for name in ("strands", "agno", "litellm", "pydantic_ai", "crewai", "smolagents")
+    },
+    **dict.fromkeys(("langchain", "langchain_core"), "langchain"),
+}
 
 
 class Origin(Struct, frozen=True):
     frames: tuple[tuple[str, int], ...] = ()  # the program's own, innermost first
     modules: tuple[str, ...] = ()  # the program's own loaded files
     folder: str = "."
+    framework: str | None = None  # the one that made the call
 
     @classmethod
     def here(cls, stack: Iterable[tuple[str, int]]) -> "Origin":
+        stack = tuple(stack)
         frames = [(_absolute(file), line or 0) for file, line in stack if _rank(file)]
         own = [frame for frame in frames if _rank(frame[0]) == _OWN]
         try:
@@ -31,7 +40,21 @@ class Origin(Struct, frozen=True):
         except OSError:  # it was deleted
             folder = "."
         # A program that was installed has no frames outside site-packages.
-        return cls(tuple(own or frames), _own_modules(len(sys.modules)), folder)
+        return cls(tuple(own or frames), _own_modules(len(sys.modules)), folder, _framework(stack))
+
+
+def _framework(stack: Iterable[tuple[str, int]]) -> str | None:
+    """The framework between the program and the call. Any other that it runs under sets nothing."""
+    inside = takewhile(lambda file: _rank(file) != _OWN, (file for file, _ in stack))
+    found = [name for file in inside if (name := _FRAMEWORKS.get(_package(file)))]
+    # The others can call through LiteLLM, and then the user has their settings to hand.
+    return min(found, key=lambda name: name == "litellm", default=None)
+
+
+@cache
+def _package(file: str) -> str:
+    parts = Path(file).parts
+    return next((name for folder, name in pairwise(parts) if folder in _INSTALLED), "")
 
 
 @lru_cache(maxsize=1)
