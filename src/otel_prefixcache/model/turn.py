@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.model.exchange import Server
-from otel_prefixcache.model.reply import Reply
+from otel_prefixcache.model.reply import Reply, Usage
 
 Outcome = Literal["hit", "miss", "cold", "too_short", "unreported"]
 Pattern = Literal["healthy", "flat_zero", "sawtooth", "steady_decline", "undetermined"]
@@ -50,6 +50,26 @@ class SourceLine(Struct, frozen=True, gc=False):
     code: str | None = None  # may quote the prompt, so it is treated as an excerpt
 
 
+class Fault(Struct, frozen=True, gc=False):
+    """What one fix mends: a cause at one place of a program's prompts."""
+
+    cause: str
+    place: str = ""  # a path, less the indexes that move from turn to turn
+    maker: str = ""  # the file and line, where several lines write to that place
+
+
+class Remedy(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """What one fix means for one call. A saved run holds these, so the fields only grow."""
+
+    fault: Fault
+    found: Break | None = None  # None if the call does not show the fault, yet the fix alters it
+    source: SourceLine | None = None
+    replayed: bool = False  # the fix is one whose effect can be predicted
+    policy: str | None = None  # what that prediction assumes
+    usage: Usage | None = None  # with this fix and the earlier ones made. None: as before it
+    usd: float | None = None  # the price of `usage`
+
+
 class Turn(Struct, frozen=True, kw_only=True, gc=False):
     """One finished model call."""
 
@@ -70,6 +90,8 @@ class Turn(Struct, frozen=True, kw_only=True, gc=False):
     verdict: Verdict | None = None  # None for a failed call, or a request that was not read
     cost: Cost | None = None  # None for an unknown model
     source: SourceLine | None = None  # only the commands look for it
+    frameworks: tuple[str, ...] = ()  # through which the call was made; likewise
+    remedies: tuple[Remedy, ...] = ()  # in the order of the fixes; likewise
 
     @property
     def missed(self) -> int:

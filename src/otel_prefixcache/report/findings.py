@@ -67,6 +67,7 @@ class Finding(Struct, kw_only=True):
     provider_reasons: dict[str, int]  # the provider's own diagnostics, and how often each came
     provider_missed_tokens: int | None
     places: list[Place]
+    place_count: int  # `places` holds only the largest
     also: dict[str, int]  # the causes of further breaks behind this one, and in how many turns
 
     @property
@@ -80,6 +81,15 @@ class Finding(Struct, kw_only=True):
                 self.lost_s and text.seconds(self.lost_s),
             ]
         )
+
+    def elsewhere(self, shown: int) -> str:
+        """What lies beyond the first `shown` places. Empty if nothing does."""
+        places = self.places[:shown]
+        if self.place_count == len(places):
+            return ""
+        turns = self.misses - sum(place.misses for place in places)
+        more = text.count(self.place_count - len(places), "more place")
+        return f"{more}, in {text.count(turns, 'turn')}"
 
     @property
     def hides(self) -> str:
@@ -99,14 +109,15 @@ def advice_for(cause: str) -> str:
 
 
 def find(calls: Iterable[Turn], fits: Mapping[str | None, Fit | None]) -> list[Finding]:
-    """One finding for each cause, ranked by tokens lost."""
+    """One finding for each cause, ranked by dollars wasted and then by tokens lost."""
     missed = [(call, call.verdict.miss) for call in calls if call.verdict and call.verdict.miss]
     missed.sort(key=lambda pair: pair[0].started or 0)
     findings = [
         _finding(cause, group, fits)
         for cause, group in grouped(missed, lambda pair: pair[1].cause).items()
     ]
-    return sorted(findings, key=lambda f: (f.missed_tokens or 0, f.misses), reverse=True)
+    findings.sort(key=lambda f: (f.wasted_usd or 0, f.missed_tokens or 0, f.misses), reverse=True)
+    return findings
 
 
 def _finding(cause: str, group: list[_Missed], fits: Mapping[str | None, Fit | None]) -> Finding:
@@ -127,6 +138,7 @@ def _finding(cause: str, group: list[_Missed], fits: Mapping[str | None, Fit | N
         provider_reasons=dict(Counter(r.provider_reason for r in replies if r.provider_reason)),
         provider_missed_tokens=sum(reply.provider_missed or 0 for reply in replies) or None,
         places=places[:_MAX_PLACES],
+        place_count=len(places),
         also=dict(Counter(cause for call in calls for cause in _causes_behind(call))),
     )
 

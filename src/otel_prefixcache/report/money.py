@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from otel_prefixcache.engine.pricing.prices import Price, PriceBook
 from otel_prefixcache.engine.pricing.tasks import TaskCost
 from otel_prefixcache.logs.recording import grouped
-from otel_prefixcache.model.turn import Task, Turn
+from otel_prefixcache.model.turn import Remedy, Task, Turn
 
 _SAME_PRICE = 0.01  # a recorded cost this close to ours was worked out from the same prices
 
@@ -28,8 +28,18 @@ def price(calls: list[Turn], own_prices: Mapping[str, Price]) -> PriceBook:
     for index, call in enumerate(calls):
         cost, recorded = book.price(call), call.cost
         if cost and (not recorded or math.isclose(recorded.usd, cost.usd, rel_tol=_SAME_PRICE)):
-            calls[index] = replace(call, cost=cost)
+            remedies = tuple(_priced(remedy, call, book) for remedy in call.remedies)
+            calls[index] = replace(call, cost=cost, remedies=remedies)
     return book
+
+
+def _priced(remedy: Remedy, call: Turn, book: PriceBook) -> Remedy:
+    cost = book.price(replace(call, reply=replace(call.reply, usage=remedy.usage)))
+    return replace(remedy, usd=cost.usd) if cost else remedy
+
+
+def per_thousand(usd: float | None, calls: int) -> float | None:
+    return 1000 * usd / calls if usd is not None and calls else None
 
 
 def task_spend(calls: list[Turn], tasks: list[Task]) -> list[TaskSpend]:

@@ -30,11 +30,18 @@ class SessionSummary(Struct, gc=False):
     missed_tokens: int | None = None  # None where no prompts were compared, as in a plain log
     cost_usd: float | None = None
     wasted_usd: float | None = None
-    causes: tuple[str, ...] = ()  # the costliest first
+    causes: tuple[str, ...] = ()  # the costliest first, then those hidden behind them
+    lost_turns: int = 0
 
     @property
     def is_faulty(self) -> bool:
         return self.pattern in BROKEN or bool(self.causes)
+
+    @property
+    def state(self) -> str:
+        """A pattern tells only of the latest turns, so one that looks fine is qualified."""
+        recovered = self.lost_turns and self.pattern not in BROKEN
+        return f"{self.pattern}, {self.lost_turns:,} lost" if recovered else self.pattern
 
 
 def join(recording: Recording) -> tuple[Curves, list[str]]:
@@ -134,7 +141,11 @@ def _add_verdicts(session: SessionSummary, calls: list[Turn]) -> None:
     lost: defaultdict[str, int] = defaultdict(int)
     for call in calls:
         if call.verdict and call.verdict.miss:
+            session.lost_turns += 1
             lost[call.verdict.miss.cause] += call.missed
+            for hidden in (*call.verdict.also, *(each.found for each in call.remedies)):
+                if hidden:
+                    lost.setdefault(hidden.cause, 0)
     session.causes = tuple(sorted(lost, key=lost.__getitem__, reverse=True))
     if session.hit_ratio is not None:
         session.missed_tokens = sum(lost.values())
@@ -143,10 +154,10 @@ def _add_verdicts(session: SessionSummary, calls: list[Turn]) -> None:
 
 
 def worst_first(sessions: list[SessionSummary]) -> list[SessionSummary]:
-    def lost(session: SessionSummary) -> int:
+    def lost(session: SessionSummary) -> tuple[float, int]:
         if session.missed_tokens is None:
-            return session.input_tokens - session.cache_read_tokens
-        return session.missed_tokens
+            return 0, session.input_tokens - session.cache_read_tokens
+        return session.wasted_usd or 0, session.missed_tokens
 
     ordered = sorted((s for s in sessions if s.is_faulty), key=lost, reverse=True)
     ordered.extend(s for s in sessions if not s.is_faulty)

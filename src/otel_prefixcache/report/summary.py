@@ -13,6 +13,7 @@ from otel_prefixcache.model.turn import Turn
 from otel_prefixcache.report import money, notes, sessions
 from otel_prefixcache.report.conclusion import Conclusion, conclude, why_not_judged
 from otel_prefixcache.report.findings import Finding, find
+from otel_prefixcache.report.fixes import Fix, Tally, plan
 from otel_prefixcache.report.latency import Fit, fit_ttft, percentiles
 from otel_prefixcache.report.notes import Note
 from otel_prefixcache.report.sessions import Curves, SessionSummary
@@ -42,6 +43,7 @@ class Totals(Struct, kw_only=True):
     cache_creation_tokens: int | None
     output_tokens: int | None
     hit_ratio: float | None
+    hit_ratio_input_tokens: int  # the input of the turns that reported their reads
     missed_tokens: int | None
     ttft_p50_s: float | None
     ttft_p95_s: float | None
@@ -59,6 +61,7 @@ class Totals(Struct, kw_only=True):
 
 class Report(Struct, kw_only=True):
     verdict: Conclusion
+    fixes: list[Fix]  # in the order to make them
     sessions: list[SessionSummary]  # the worst first
     patterns: dict[str, int]
     totals: Totals
@@ -70,10 +73,12 @@ class Report(Struct, kw_only=True):
 
     def without_prompt_text(self) -> "Report":
         findings = msgspec.convert(msgspec.to_builtins(self.findings), list[Finding])
-        for place in (place for finding in findings for place in finding.places):
+        fixes = msgspec.convert(msgspec.to_builtins(self.fixes), list[Fix])
+        places = [place for finding in findings for place in finding.places]
+        for place in (*places, *(fix.place for fix in fixes)):
             place.excerpt = None
             place.source = place.source and msgspec.structs.replace(place.source, code=None)
-        return msgspec.structs.replace(self, findings=findings)
+        return msgspec.structs.replace(self, findings=findings, fixes=fixes)
 
     def json_pieces(self) -> Iterator[bytes]:
         """One JSON object, in pieces, because its sessions can run to hundreds of megabytes."""
@@ -108,17 +113,23 @@ def summarise(recording: Recording, settings: Settings) -> Report:
 
     curves, warnings = sessions.join(recording)
     described = sessions.describe(curves, RuleBook(settings.cache_rules))
+    fits = {totals.model: totals.ttft_fit for totals in models}
     return Report(
         verdict=conclude(recording, logged_turns, described),
+        fixes=plan(calls, _as_run(overall), fits),
         sessions=sessions.worst_first(described),
         patterns=dict(Counter(session.pattern for session in described)),
         totals=overall,
         models=models,
-        findings=find(calls, {totals.model: totals.ttft_fit for totals in models}),
+        findings=find(calls, fits),
         notes=notes.write(calls, described, curves, book, overall.ttft_fit),
         warnings=[*recording.warnings, *warnings],
         curves=curves,
     )
+
+
+def _as_run(totals: Totals) -> Tally:
+    return Tally(totals.hit_ratio_input_tokens, totals.cache_read_tokens, totals.cost_usd or 0)
 
 
 def _totals(calls: list[Turn], logged: list[Point], tasks: Sequence[money.TaskSpend]) -> Totals:
@@ -143,6 +154,7 @@ def _totals(calls: list[Turn], logged: list[Point], tasks: Sequence[money.TaskSp
         cache_creation_tokens=_whole(known_sum(usage.cache_creation for usage in usages)),
         output_tokens=_whole(known_sum(usage.output for usage in usages)),
         hit_ratio=min(1.0, read / judged) if judged else None,
+        hit_ratio_input_tokens=judged,
         missed_tokens=sum(compared) if compared else None,
         ttft_p50_s=ttft_p50,
         ttft_p95_s=ttft_p95,

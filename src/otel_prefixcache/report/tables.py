@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from otel_prefixcache.report import text
+from otel_prefixcache.report.money import per_thousand
 from otel_prefixcache.report.summary import Report, Totals
 
+FINDINGS_TITLE = "Findings, the costliest first"
 _Columns = dict[str, Callable[[Totals], str]]
 _SPEND: _Columns = {
     "Turns": lambda t: text.tokens(t.turns),
@@ -35,6 +37,39 @@ def overview(report: Report) -> str:
             "input tokens read from the cache",
         ]
     )
+
+
+def plan_title(report: Report) -> str:
+    predicted = [fix for fix in report.fixes if fix.hit_ratio is not None]
+    if not predicted:
+        return f"Fix plan: {text.count(len(report.fixes), 'step')}."
+    totals, last = report.totals, predicted[-1]
+    steps = text.count(len(predicted), "step")
+    if len(predicted) < len(report.fixes):
+        steps = f"the first {steps}" if len(predicted) > 1 else "the first step"
+    if last.cost_usd is None:
+        now, then = text.percent(totals.hit_ratio), text.percent(last.hit_ratio)
+        return f"Fix plan: after {steps}, the hit ratio is {then} instead of {now}."
+    now, then = text.dollars(totals.cost_usd), text.dollars(last.cost_usd)
+    return f"Fix plan: after {steps}, this run costs {then} instead of {now}."
+
+
+def plan(report: Report) -> list[list[str]]:
+    """The header, the run as it was, and a row for each fix. Empty columns are left out."""
+    totals, fixes = report.totals, report.fixes
+    columns = {
+        "Step": ["", *(str(step) for step in range(1, len(fixes) + 1))],
+        "Fix": ["As it ran", *(text.printable(fix.cause) for fix in fixes)],
+        "Source": ["", *(fix.location for fix in fixes)],
+        "Hit ratio": [*map(text.percent, (totals.hit_ratio, *(fix.hit_ratio for fix in fixes)))],
+        "Per 1,000 calls": [
+            text.dollars(per_thousand(totals.cost_usd, totals.coverage.cost)),
+            *(text.dollars(fix.cost_per_1000_calls_usd) for fix in fixes),
+        ],
+        "Wait saved": ["", *(text.seconds(fix.saved_s) for fix in fixes)],
+    }
+    known = [[name, *cells] for name, cells in columns.items() if set(cells) - {"", text.UNKNOWN}]
+    return [list(row) for row in zip(*known, strict=True)]
 
 
 def partial_totals(report: Report) -> str:

@@ -1,0 +1,186 @@
+"""The fix plan: each call's remedies, summed into steps for the whole run."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from otel_prefixcache.engine.verdict.replay.faults import fault_of, order
+from otel_prefixcache.logs.recording import grouped
+from otel_prefixcache.model.breaks import Change
+from otel_prefixcache.model.turn import Fault, Remedy, Turn
+from otel_prefixcache.report import text
+from otel_prefixcache.report.findings import Place, advice_for
+from otel_prefixcache.report.latency import Fit
+from otel_prefixcache.report.money import per_thousand
+
+
+class Fix(Struct, kw_only=True):
+    """Its predictions are for the whole run, with this fix and those before it made."""
+
+    cause: str
+    path: str | None
+    advice: str
+    hit_ratio: float | None = None
+    cost_usd: float | None = None
+    cost_per_1000_calls_usd: float | None = None
+    saved_s: float | None = None  # of waiting for first tokens, where TTFT could be fitted
+    policy: str | None = None  # what the predictions assume, where the fix is a policy
+    turns: int
+    hidden_turns: int  # those in which another break came first
+    changes: list[Change]
+    place: Place  # its first occurrence
+
+    @property
+    def size(self) -> str:
+        turns, hidden = text.count(self.turns, "turn"), self.hidden_turns
+        if not hidden:
+            return turns
+        share = "" if hidden == self.turns else f"{hidden:,} "
+        return f"{turns}, {share}hidden behind another break"
+
+    @property
+    def location(self) -> str:
+        return self.place.blamed[0] if self.place.blamed else ""
+
+
+class Tally(Struct):
+    """A run's totals, or what a fix adds to them."""
+
+    input: int = 0
+    read: int = 0
+    usd: float = 0
+    waited: float = 0
+
+
+class _Step(NamedTuple):
+    fault: Fault
+    shown: list[tuple[Turn, Remedy]]  # the calls that show the fault
+    effect: Tally | None  # None if it cannot be predicted
+
+
+def plan(calls: list[Turn], as_run: Tally, fits: Mapping[str | None, Fit | None]) -> list[Fix]:
+    steps = _in_order(_steps(calls, fits))
+    priced = sum(call.calls for call in calls if call.cost)
+    costs_known = all(
+        remedy.usd is not None
+        for call in calls
+        for remedy in call.remedies
+        if call.cost and remedy.usage
+    )
+    fixes, total = [], as_run
+    for step in steps:
+        fixes.append(fix := _fix(step))
+        if effect := step.effect:
+            total = Tally(
+                total.input + effect.input,
+                total.read + effect.read,
+                total.usd + effect.usd,
+                total.waited + effect.waited,
+            )
+            fix.hit_ratio = min(1.0, total.read / total.input) if total.input > 0 else None
+            fix.cost_usd = total.usd if priced and costs_known else None
+            fix.cost_per_1000_calls_usd = per_thousand(fix.cost_usd, priced)
+            fix.saved_s = 0.0 - total.waited if any(fits.values()) else None
+    return fixes
+
+
+def _steps(calls: list[Turn], fits: Mapping[str | None, Fit | None]) -> list[_Step]:
+    missed = [call for call in calls if call.verdict and call.verdict.miss]
+    missed.sort(key=lambda call: call.started or 0)
+    shown = [(call, each) for call in missed for each in call.remedies or _from_breaks(call)]
+    by_fault = grouped((pair for pair in shown if pair[1].found), lambda pair: pair[1].fault)
+    # A span names only the cause of a hidden break. It is taken for one whose place is known.
+    placed = {fault.cause: fault for fault in reversed(by_fault) if fault.place}
+    for cause, fault in placed.items():
+        unplaced = by_fault.get(Fault(cause), [])
+        if not any(call.remedies for call, _ in unplaced):
+            by_fault[fault] += by_fault.pop(Fault(cause), [])
+    # With part of a run missing from the replay, any total would be invented.
+    effects = _effects(calls, fits) if all(call.remedies for call in missed) else {}
+    return [_Step(fault, pairs, effects.get(fault)) for fault, pairs in by_fault.items()]
+
+
+def _from_breaks(call: Turn) -> Iterator[Remedy]:
+    """For a call that was never replayed, such as a span from a collector."""
+    if call.verdict and call.verdict.miss:
+        yield Remedy(fault=fault_of(call.verdict.miss), found=call.verdict.miss, source=call.source)
+        for hidden in {fault_of(each): each for each in call.verdict.also}.values():
+            yield Remedy(fault=fault_of(hidden), found=hidden)
+
+
+def _effects(calls: list[Turn], fits: Mapping[str | None, Fit | None]) -> dict[Fault, Tally]:
+    effects: dict[Fault, Tally] = {}
+    for call in calls:
+        usage, usd, fit = call.reply.usage, call.cost and call.cost.usd, fits.get(call.model)
+        for remedy in (each for each in call.remedies if each.replayed):
+            effect = effects.setdefault(remedy.fault, Tally())
+            if usage and remedy.usage:
+                more_input = remedy.usage.input - usage.input
+                more_read = (remedy.usage.cache_read or 0) - (usage.cache_read or 0)
+                effect.input += more_input
+                effect.read += more_read
+                effect.waited += fit.prefill_s_per_token * (more_input - more_read) if fit else 0
+                effect.usd += remedy.usd - usd if remedy.usd and usd else 0
+                usage, usd = remedy.usage, remedy.usd
+    return effects
+
+
+def _in_order(steps: list[_Step]) -> list[_Step]:
+    """Fixes that meet in a session keep their order. Of such groups, the dearest comes first."""
+    steps = sorted(steps, key=lambda step: order(step.fault))
+    group_of = list(range(len(steps)))
+
+    def group(index: int) -> int:
+        while group_of[index] != index:
+            index = group_of[index]
+        return index
+
+    first_in: dict[object, int] = {}
+    for index, step in enumerate(steps):
+        for call, _ in step.shown:
+            met = first_in.setdefault(call.verdict and call.verdict.session_id, index)
+            low, high = sorted((group(index), group(met)))
+            group_of[high] = low
+    usd: dict[int, float] = dict.fromkeys(group_of, 0)
+    tokens: Counter[int] = Counter()
+    for index, step in enumerate(steps):
+        first = [call for call, remedy in step.shown if not _is_hidden(call, remedy)]
+        usd[group(index)] += sum(call.cost.wasted_usd for call in first if call.cost)
+        tokens[group(index)] += sum(call.missed for call in first)
+
+    def rank(index: int) -> tuple[bool, float, int, int]:
+        own = group(index)
+        return steps[index].effect is None, -usd[own], -tokens[own], own
+
+    return [steps[index] for index in sorted(range(len(steps)), key=rank)]
+
+
+def _is_hidden(call: Turn, remedy: Remedy) -> bool:
+    miss = call.verdict and call.verdict.miss
+    return not (miss and remedy.found and fault_of(miss) == fault_of(remedy.found))
+
+
+def _fix(step: _Step) -> Fix:
+    # The occurrence that names the guilty line is the most use.
+    call, told = max(
+        step.shown, key=lambda pair: bool(pair[1].source and pair[1].source.kind == "text")
+    )
+    assert told.found
+    place = Place.of(told.found, told.source)
+    place.misses = len(step.shown)
+    place.missed_tokens = sum(each.missed for each, r in step.shown if not _is_hidden(each, r))
+    if call.verdict:
+        place.session, place.turn = call.verdict.session_id, call.verdict.turn
+    changes = Counter(r.found.change for _, r in step.shown if r.found and r.found.change)
+    return Fix(
+        cause=step.fault.cause,
+        path=told.found.path,
+        advice=advice_for(step.fault.cause),
+        policy=told.policy if step.effect else None,
+        turns=len(step.shown),
+        hidden_turns=sum(_is_hidden(*pair) for pair in step.shown),
+        changes=[change for change, _ in changes.most_common()],
+        place=place,
+    )
