@@ -7,7 +7,8 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
-from otel_prefixcache.engine.diff.blocks import length, same_head, shared_blocks
+from otel_prefixcache.engine.diff.blocks import length, reply_start, same_head, shared_blocks
+from otel_prefixcache.engine.diff.heads import differ_by_accident
 from otel_prefixcache.engine.sessions.finder import Finder
 from otel_prefixcache.engine.sessions.keys import filing_keys, name_key
 from otel_prefixcache.engine.sessions.lookalikes import Lookalikes, find_lookalikes
@@ -54,7 +55,7 @@ class Tracker:
             self._early.pop(_call_key(sent))
             return step(early, sent, reply, rules)  # its session has moved on since
         placement = self._place(call, rules)
-        if placement.unseen and self._file_previous_turn(call, unfinished):
+        if _may_have_skipped(placement, sent.prompt) and self._file_previous_turn(call, unfinished):
             placement = self._place(call, rules)
         for attempts_left in reversed(range(_ATTEMPTS)):
             taken = step(placement, sent, reply, rules)
@@ -104,6 +105,20 @@ def _call_key(sent: Sent) -> tuple[float | None, int]:
     return sent.started, sent.prompt.size
 
 
+def _may_have_skipped(placement: Placement, prompt: Prompt) -> bool:
+    """Whether a history is anything but the branch's latest call, its reply, and a new message."""
+    if placement.unseen or not prompt.has_history:
+        return bool(placement.unseen)
+    if placement.earlier is None:
+        return True
+    old, start = placement.earlier.prompt, reply_start(prompt, prompt.open_end)
+    if not 0 < shared_blocks(old, prompt) == start - prompt.opening:
+        return True
+    # Many users open with the same words, so a first turn is known by its reply.
+    leads = set(placement.state.reply.leads)
+    return not old.has_history and leads.isdisjoint(prompt.column("lead", start, prompt.open_end))
+
+
 def _transcript_of(prompt: Prompt, name: str | None, lookalikes: Lookalikes) -> SessionState | None:
     """The branch whose latest prompt has grown into this one inside a single block."""
     candidates = list(lookalikes.similar)
@@ -126,7 +141,9 @@ def _is_answered_in(other: Answered, later: Prompt) -> bool:
     if prompt.has_history:
         return True
     # Many users open with the same words.
-    if not (later.source and same_head(prompt, later) and later.roles[reply] == ASSISTANT):
+    if not (later.source and later.roles[reply] == ASSISTANT):
+        return False
+    if not (same_head(prompt, later) or differ_by_accident(prompt, later)):
         return False
     resent = later.source.block(reply).text().strip()
     return resent.startswith(said) or said.startswith(resent)
