@@ -45,15 +45,21 @@ class Tracker:
         self._rules = RuleBook(rules).rules
         self._random = Random()  # its own, so that a program's seed neither moves nor matters
         # Where calls were placed before they ended, by their start and size.
-        self._early: Memo[tuple[float | None, int], Placement] = Memo(memory // 16)
+        self._early: Memo[tuple[float | None, int], Placement] = Memo(memory * 3 // 64)
+        # Their sessions and turns alone, of which many more fit.
+        self._early_turns: Memo[tuple[float | None, int], tuple[str, int]] = Memo(memory // 64)
 
     def judge(self, call: Answered, unfinished: Iterable[Answered] = ()) -> Step:
         """`unfinished` are calls whose streams may have been dropped, and await the collector."""
         sent, reply, _ = call
         rules = self._rules(sent.prompt.model, reply.model)
-        if early := self._early.get(_call_key(sent)):
-            self._early.pop(_call_key(sent))
-            return step(early, sent, reply, rules)  # its session has moved on since
+        if filed := self._early_turns.get(key := _call_key(sent)):
+            # Its session has moved on since, so nothing is stored.
+            taken = step(self._early.get(key) or self._place(call, rules), sent, reply, rules)
+            self._early.pop(key)
+            self._early_turns.pop(key)
+            verdict = replace(taken.verdict, session_id=filed[0], turn=filed[1])
+            return taken._replace(verdict=verdict)
         placement = self._place(call, rules)
         if _may_have_skipped(placement, sent.prompt) and self._file_previous_turn(call, unfinished):
             placement = self._place(call, rules)
@@ -89,14 +95,13 @@ class Tracker:
 
     def _file_previous_turn(self, call: Answered, unfinished: Iterable[Answered]) -> bool:
         for other in islice(unfinished, _MOST_UNFINISHED):
-            sent = other.sent
-            if not self._early.get(_call_key(sent)) and _is_answered_in(other, call.sent.prompt):
+            sent, key = other.sent, _call_key(other.sent)
+            if not self._early_turns.get(key) and _is_answered_in(other, call.sent.prompt):
                 rules = self._rules(sent.prompt.model, None)
                 placement = self._place(other, rules)
-                self._early.put(
-                    _call_key(sent), placement, 4 * len(sent.prompt.rows) + 3 * sent.prompt.size
-                )
                 state = step(placement, sent, other.reply, rules).state
+                self._early.put(key, placement, 4 * len(sent.prompt.rows) + 3 * sent.prompt.size)
+                self._early_turns.put(key, (state.session.id, state.turn), len(state.session.id))
                 return self.store.put(state, filing_keys(state))
         return False
 
