@@ -27,6 +27,7 @@ from otel_prefixcache.model.reply import Reply, Usage
 from otel_prefixcache.model.state import Sent
 
 _MARGIN: Final = 2.5  # how many times its share of the bytes a part's tokens may be
+_HEAD_MARGIN: Final = 1.25  # how far above the minimum a head is sure to have been cached
 _SLACK_TOKENS: Final = 1024
 _UNKNOWN_STEP: Final = 2048  # tokens, for a server that may cache only whole blocks
 _UNSEEN_OUTPUT: Final = 2048  # tokens that a reply held on the server may add to the input
@@ -42,10 +43,14 @@ def judge_alone(later: Sent, reply: Reply, older: Baseline | None, rules: Rules)
     prompt, read = later.prompt, usage.cache_read
     slack = max(_SLACK_TOKENS, _UNKNOWN_STEP if rules is UNKNOWN else rules.step or 0)
     if prompt.server_side:
-        # The earlier request is whatever part of the input this body does not account for.
-        resent = usage.input - prompt.size_of(prompt.opening, prompt.end) // BYTES_PER_TOKEN
-        unaccounted = usage.input - prompt.size * _MARGIN / BYTES_PER_TOKEN
-        short = read < unaccounted / _MARGIN - _UNSEEN_OUTPUT
+        # The earlier request is whatever part of the input the new messages do not account for.
+        new_tokens = prompt.size_of(prompt.opening, prompt.end) // BYTES_PER_TOKEN
+        resent = usage.input - new_tokens
+        # Part of that is the last reply, of unknown length, but the head was certainly sent.
+        head = prompt.size_of(0, prompt.opening) // BYTES_PER_TOKEN
+        short = read < (usage.input - _MARGIN * new_tokens - _UNSEEN_OUTPUT) / _MARGIN or (
+            not read and head > (rules.minimum or slack) * _HEAD_MARGIN
+        )
     else:
         resent = usage.input * prompt.size_of(0, _resent_end(prompt)) // max(1, prompt.size)
         new_tokens = usage.input - resent
