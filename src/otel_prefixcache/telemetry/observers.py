@@ -23,10 +23,23 @@ class Observation(Struct, frozen=True, kw_only=True):
     unfinished: Iterable[Exchange] = ()  # for `Engine.turn`
 
 
+class Unseen(Struct, frozen=True):
+    """A library in use whose model calls no hook reaches."""
+
+    library: str
+    way_round: str  # an instruction, in lower case
+    proxy_sees: bool = False  # `run --proxy` does reach them
+
+    def __str__(self) -> str:
+        return f"{self.library} (to see them, {self.way_round})"
+
+
 Observer = Callable[[Observation | Task], None]
 subscribed: Final[list[Observer]] = []
 # Set while the instrumentor is waiting to be needed, under OTEL_SDK_DISABLED.
 on_subscribe: Callable[[], None] | None = None
+_unseen: Final[list[Unseen]] = []
+_unseen_watchers: Final[list[Callable[[Unseen], None]]] = []
 
 
 def subscribe(observer: Observer) -> Callable[[], None]:
@@ -40,6 +53,20 @@ def subscribe(observer: Observer) -> Callable[[], None]:
 def notify(event: Observation | Task) -> None:
     for observer in tuple(subscribed):
         observer(event)
+
+
+def watch_unseen(watcher: Callable[[Unseen], None]) -> None:
+    """For the rest of the process. The watcher hears first of those found already."""
+    _unseen_watchers.append(watcher)
+    for unseen in tuple(_unseen):
+        watcher(unseen)
+
+
+def notify_unseen(unseen: Unseen) -> None:
+    if unseen not in _unseen:
+        _unseen.append(unseen)
+        for watcher in tuple(_unseen_watchers):
+            watcher(unseen)
 
 
 def calling_stack() -> Stack:
