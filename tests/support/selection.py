@@ -23,6 +23,7 @@ SLOW_PATHS = [
     "load",
     "peers",
     "privacy/test_secrets.py",
+    "proxy",
     "recorded",
     "report/test_page.py",
     "scenarios/test_random_conversations.py",
