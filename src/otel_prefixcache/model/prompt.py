@@ -108,6 +108,7 @@ class Envelope(Struct, frozen=True, kw_only=True, gc=False):
     continues: str | None = None  # the response whose history the server holds
     conversation: str | None = None  # the conversation whose history the server holds
     inherits_head: bool = False  # the server holds the tools and system prompt too
+    names_cache: bool = False  # its head is only the name of a cache that was made beforehand
     window: str | None = None  # how long a background response may take, which sets its price
 
     @property
@@ -134,6 +135,8 @@ class Prompt(Struct, frozen=True, kw_only=True, gc=False):
     tail: int  # where the blocks begin that the next turn may well drop
     end: int
     source: RequestText | None = None
+    # By digest, hashes of the blocks of a prompt that came from another process, with no text.
+    prints: dict[int, bytes] | None = None
 
     @property
     def model(self) -> str | None:

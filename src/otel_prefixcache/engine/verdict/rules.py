@@ -24,6 +24,8 @@ class Rules(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     markers: Literal["required", "implicit", "none"] | None = None
     strips_thinking: bool | None = None  # earlier thinking leaves the prompt at each new question
     erratic: bool | None = None  # it often reads less for no reason, so only a change is a miss
+    maximum: _Count | None = None  # tokens; no more of a prefix than this is cached
+    omits_zero: bool | None = None  # its replies leave out the cache's counts when they are zero
 
 
 def _claude(minimum: int) -> Rules:
