@@ -10,13 +10,77 @@ from otel_prefixcache.wire import DIALECTS, read_prompt
 from otel_prefixcache.wire.checkpoints import CheckpointReader
 
 # Text that looks like the structure around it.
-SNIPPETS = ['"messages":[', '"input":[', "]", "},{", "é✓", '\\"', "settled", "word " * 40]
+SNIPPETS = [
+    '"messages":[',
+    '"input":[',
+    '"contents":[',
+    "]",
+    "},{",
+    "é✓",
+    '\\"',
+    "settled",
+    "word " * 40,
+]
 SNIPPETS += [',"cache_control":{"type":"ephemeral"}}]}']
 MARKERS = [{"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}, {}, None]
 
 
 def text(rng):
     return "".join(rng.choices(SNIPPETS, k=rng.choice([1, 3, 20, 80]))) + str(rng.random())
+
+
+def blocks_of(turn):
+    content = turn["content"]
+    return content if isinstance(content, list) else [{"text": content}]
+
+
+def as_converse(request, rng):
+    """Each marker becomes a block of its own, some at the start of a message or field."""
+
+    def point(marker):
+        return [{"cachePoint": marker | {"type": "default"}}] if marker else []
+
+    def message(turn):
+        content = point(MARKERS[1] if len(str(turn)) % 7 == 0 else None)
+        for block in blocks_of(turn):
+            content += [{"text": block.get("text", "")}, *point(block.get("cache_control"))]
+        return {"role": turn["role"], "content": content}
+
+    tools = [{"toolSpec": tool} for tool in request["tools"]] + point(rng.choice(MARKERS))
+    return request | {
+        "toolConfig": {"tools": tools, "toolChoice": request.get("tool_choice")},
+        "system": [*point(rng.choice(MARKERS)), {"text": request.get("system") or "S"}],
+        "messages": [message(turn) for turn in request["messages"]],
+    }
+
+
+def as_gemini(request, rng):
+    def content(turn):
+        parts = [{"text": block.get("text", "")} for block in blocks_of(turn)]
+        return {"role": "model" if turn["role"] == "assistant" else "user", "parts": parts}
+
+    system = rng.choice(["systemInstruction", "system_instruction"])
+    return request | {
+        "tools": [{"functionDeclarations": request["tools"]}],
+        system: {"parts": [{"text": request.get("system") or "S"}]},
+        "contents": [content(turn) for turn in request["contents"]],
+    }
+
+
+def as_interaction(request, _):
+    kinds = {"assistant": "model_output"}
+    steps = [
+        {"type": kinds.get(turn["role"], "user_input"), "content": turn["content"]}
+        for turn in request["input"]
+    ]
+    return request | {"system_instruction": request.get("system"), "input": steps}
+
+
+TRANSLATIONS = {
+    "converse": as_converse,
+    "generate_content": as_gemini,
+    "interactions": as_interaction,
+}
 
 
 class Conversation:
@@ -72,6 +136,8 @@ class Conversation:
             content = self.rng.choice([self.fields["system"], [{"type": "text"}, {"role": "x"}]])
             turns.insert(0, {"role": "system", "content": content})
         request = dict.fromkeys(self.order) | self.fields | {self.field: turns}
+        if self.api in TRANSLATIONS:
+            request = TRANSLATIONS[self.api](request, self.rng)
         separators = self.rng.choices([(",", ":"), (", ", ":"), (", ", ": ")], [12, 1, 7])[0]
         return json.dumps(request, separators=separators, ensure_ascii=False).encode()
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from otel_prefixcache.model.reply import Reply
 
-Api = Literal["messages", "chat", "responses"]
+Api = Literal["messages", "chat", "responses", "converse", "generate_content", "interactions"]
 
 
 class Server(Struct, frozen=True, gc=False):

@@ -2,7 +2,7 @@
 
 import re
 
-_CLOUD_PREFIX = re.compile(r"^(?:[a-z-]+\.)?(?:anthropic|openai)\.|^databricks-")
+_CLOUD_PREFIX = re.compile(r"^(?:[a-z-]+\.)?(?:anthropic|openai|amazon)\.|^databricks-")
 _CLOUD_SUFFIX = re.compile(r"-v\d+(?::\d+)?$|@.*$|\[1m\]$")
 _ARN = re.compile(r"arn:aws[\w-]*:\w+:[\w-]*:[^:/]*:(?P<kind>[\w-]+)(?:[/:](?P<id>.*))?")
 _NAMED_AFTER_MODEL = ("foundation-model", "inference-profile")

@@ -5,17 +5,28 @@ from typing import Any, Final
 
 from otel_prefixcache.model.exchange import Api, Route
 from otel_prefixcache.model.prompt import Prompt
-from otel_prefixcache.wire import chat, messages, responses
+from otel_prefixcache.wire import (
+    chat,
+    converse,
+    generate_content,
+    interactions,
+    messages,
+    responses,
+)
 from otel_prefixcache.wire.blocks import Json
 from otel_prefixcache.wire.checkpoints import CheckpointReader
-from otel_prefixcache.wire.dialect import MALFORMED, Unreadable
+from otel_prefixcache.wire.dialect import MALFORMED, Dialect, Unreadable
 from otel_prefixcache.wire.framing import AWS_CONTENT_TYPE
 from otel_prefixcache.wire.requests import RequestReader
 from otel_prefixcache.wire.streams import BodyReader, StreamReader
 
 __all__ = ["DIALECTS", "Unreadable", "body_of", "guess_api", "read_prompt", "reply_reader"]
 
-DIALECTS: Final = {each.api: each for each in (messages.DIALECT, chat.DIALECT, responses.DIALECT)}
+# Where one URL serves several, the first that accepts a body has it.
+DIALECTS: Final[dict[Api, Dialect]] = {
+    each.DIALECT.api: each.DIALECT
+    for each in (messages, converse, chat, responses, generate_content, interactions)
+}
 
 # What every SDK takes for itself, and the stand-ins that they have for an absent argument.
 _NOT_SENT: Final = ("extra_body", "extra_headers", "extra_query", "timeout")

@@ -17,6 +17,7 @@ from otel_prefixcache.model.prompt import (
     Contrast,
     lead_of,
 )
+from otel_prefixcache.wire.spelling import camel_case, spelled
 
 Json = dict[str, Any]
 encode: Final = json.Encoder().encode
@@ -37,12 +38,20 @@ class Part(Struct, gc=False):
     form: int = OTHER
     name: str | None = None  # a tool's name, or a call's id
     mark: int = UNMARKED  # a breakpoint that stands outside the block itself
+    lead: str | None = None  # what a reply that is this call is known by, if not its id
+
+
+class Marker(Struct, gc=False):
+    """A breakpoint that stands by itself, and belongs to the block before it."""
+
+    mark: int
 
 
 class Vocabulary(Struct, frozen=True, kw_only=True, eq=False):
     """An API's field names and block types, by what they mean to a cache."""
 
-    kind_field: str | None  # says what type a block is. With None, its one field's name does
+    kind_field: str | None  # says what type a block is. With None, a field's name does
+    either_case: bool = False  # a field's name may be in snake_case. Those here are in camelCase
     text_kinds: tuple[str, ...]  # blocks that render as their text alone
     text_field: str
     image_kinds: tuple[str, ...]
@@ -60,7 +69,14 @@ class Vocabulary(Struct, frozen=True, kw_only=True, eq=False):
     public_fields: frozenset[str]  # a path names only these, since another key may be prompt text
 
     def kind_of(self, block: Json) -> Any:
-        return block.get(self.kind_field) if self.kind_field else next(iter(block), None)
+        if self.kind_field:
+            return block.get(self.kind_field)
+        kinds = self.text_kinds + self.image_kinds + self.file_kinds
+        return next((kind for kind in kinds if block.get(kind) is not None), None)
+
+    def key_of(self, fields: Json, name: str) -> str:
+        """How these fields spell a name."""
+        return spelled(fields, name) if self.either_case else name
 
     def mark_of(self, value: Json) -> int:
         """The breakpoint on a block or message."""
@@ -89,6 +105,8 @@ class Vocabulary(Struct, frozen=True, kw_only=True, eq=False):
             return text[0] if text else [self.canonical(item, nested=True) for item in value]
         if type(value) is not dict:
             return value
+        if self.either_case:
+            value = {camel_case(key): item for key, item in value.items()}
         fields = {}
         for key in sorted(value):
             item = value[key]
@@ -108,7 +126,8 @@ class Vocabulary(Struct, frozen=True, kw_only=True, eq=False):
             elif type(value) is dict:
                 for key in self.credentials:
                     value.pop(key, None)
-                pending += [item for key, item in value.items() if key not in self.user_json]
+                name = camel_case if self.either_case else str
+                pending += [item for key, item in value.items() if name(key) not in self.user_json]
         return decoded
 
     def as_text(self, value: Any) -> str:
@@ -136,8 +155,8 @@ class Vocabulary(Struct, frozen=True, kw_only=True, eq=False):
                 size = len(data) + len(name or "")
                 if form in (OTHER, RESULT) and type(value) is dict:
                     mark, image, size = self._with_media(value, mark, size)
-                if name and role != USER:
-                    lead = lead_of(name)
+                if role != USER and (known_by := part.lead or name):
+                    lead = lead_of(known_by)
             identity = digest = content = xxh3_64_intdigest(data, role)
             if name:
                 identity = xxh3_64_intdigest(name.encode(), form)
@@ -186,9 +205,11 @@ class WireBlock(Struct, frozen=True):
                 is_name = step == words.name_field
                 return Contrast(path + new_text[1], old_text[0], new_text[0], is_name)
             step = self._first_step(old, new, nested=step is not None)
-            if step is not None:
-                path += f"[{step}]" if type(step) is int else f".{step}"
-                old, new = (v[step] if type(step) is int else v.get(step) for v in (old, new))
+            if isinstance(step, int):
+                path, old, new = f"{path}[{step}]", old[step], new[step]
+            elif step is not None:
+                path += f".{words.key_of(new, step)}"
+                old, new = (fields.get(words.key_of(fields, step)) for fields in (old, new))
             if step is None or step in words.user_json or old is None or new is None:
                 before, after = (v if v is None else words.as_text(v) for v in (old, new))
                 return Contrast(path, before, after)
@@ -206,7 +227,7 @@ class WireBlock(Struct, frozen=True):
             return next(i for i, item in enumerate(old_items) if item != new_items[i])
         if type(old) is dict and type(new) is dict and words.kind_of(old) == words.kind_of(new):
             old_fields, new_fields = (words.canonical(v, nested=nested) for v in (old, new))
-            for key in (*new, *old):
+            for key in map(camel_case if words.either_case else str, (*new, *old)):
                 if encode(old_fields.get(key)) != encode(new_fields.get(key)):
                     return key if key in words.public_fields or key in words.user_json else None
         return None

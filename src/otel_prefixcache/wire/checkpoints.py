@@ -17,7 +17,7 @@ from otel_prefixcache.model.exchange import Route
 from otel_prefixcache.model.prompt import ASSISTANT, MARKS, ROLES, Prompt, assemble
 from otel_prefixcache.wire.dialect import RequestFormat
 from otel_prefixcache.wire.fields import Split, split
-from otel_prefixcache.wire.requests import Piece, RequestReader
+from otel_prefixcache.wire.requests import Piece, RequestReader, joined
 from otel_prefixcache.wire.source import Layout, RequestBody
 
 _SHORTEST: Final = 1024  # bytes; fewer are as quick to split as to look up
@@ -28,8 +28,7 @@ _PLACEHOLDER: Final = b'"settled"'  # stands in for what was cut. No valid messa
 class _Checkpoint(Struct, frozen=True, gc=False):
     length: int
     digest: int  # of the bytes after those that make its key
-    rows: bytes
-    size: int
+    piece: Piece
 
 
 class CheckpointReader:
@@ -65,14 +64,15 @@ class CheckpointReader:
             return None
 
         first, rest = (self._plain.messages(format, raws) for raws in (before, after))
-        pieces = [Piece(known.rows, known.size), *rest] if known else rest
+        pieces = [known.piece, *rest] if known else rest
         if count := _settled(rest):
             length = settled_end - anchor + sum(map(len, after[:count])) + len(gap) * (count - 1)
             self._advance(history[:length], seed, known, hasher, pieces[: count + bool(known)])
         envelope = self._plain.envelope(format, fields)
-        rows = b"".join([envelope.rows, *(piece.rows for piece in first + pieces)])
-        source = RequestBody(format, body, rows, len(envelope.rows), Layout(start, stop, len(gap)))
-        return assemble(envelope, route, rows, sum(piece.size for piece in first + pieces), source)
+        whole = joined([Piece(envelope.rows, 0), *first, *pieces])
+        layout = Layout(start, stop, len(gap))
+        source = RequestBody(format, body, whole.rows, len(envelope.rows), layout)
+        return assemble(envelope, route, whole.rows, whole.size, source)
 
     def _find(self, history: memoryview, seed: int) -> tuple[_Checkpoint | None, xxh3_64]:
         """The longest checkpoint that `history` begins with, and the state of its digest."""
@@ -103,9 +103,9 @@ class CheckpointReader:
             hasher = xxh3_64(run[keyed:])
             if known:
                 self._checkpoints.pop(xxh3_64_intdigest(run[: _keyed_length(known.length)], seed))
-        rows, size = b"".join([p.rows for p in pieces]), sum([p.size for p in pieces])
-        checkpoint = _Checkpoint(len(run), hasher.intdigest(), rows, size)
-        self._checkpoints.put(xxh3_64_intdigest(run[:keyed], seed), checkpoint, len(rows))
+        piece = joined(pieces)
+        checkpoint = _Checkpoint(len(run), hasher.intdigest(), piece)
+        self._checkpoints.put(xxh3_64_intdigest(run[:keyed], seed), checkpoint, len(piece.rows))
 
 
 @cache
@@ -145,7 +145,7 @@ def _settled(pieces: list[Piece]) -> int:
     """How many messages the next request is likely to repeat: up to the last reply, unmarked."""
     count = len(pieces)
     for index in range(count - 1, max(-1, count - 1 - _MARKER_REACH), -1):
-        if any(pieces[index].rows[MARKS]):
+        if pieces[index].mark_before or any(pieces[index].rows[MARKS]):
             count = index
     while count and pieces[count - 1].rows[ROLES][0] != ASSISTANT:
         count -= 1

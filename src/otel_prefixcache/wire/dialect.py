@@ -1,7 +1,7 @@
 """What each API's file provides. No other code knows an API's field names."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
 import msgspec
@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 from otel_prefixcache.model.exchange import Api
 from otel_prefixcache.model.prompt import Effect, Traits
 from otel_prefixcache.model.reply import Reply
-from otel_prefixcache.wire.blocks import Json, Part, Vocabulary
+from otel_prefixcache.wire.blocks import Json, Marker, Part, Vocabulary
 
 # What reading valid JSON of the wrong shape raises, besides msgspec's own errors.
 MALFORMED: Final = (
@@ -45,18 +45,21 @@ class HeadField(Struct, frozen=True, eq=False):
     """A top-level field that holds tools or the system prompt."""
 
     name: str
-    parts: Callable[[Any], list[Part | Aside]]
+    parts: Callable[[Any], Sequence[Part | Aside | Marker]]
     itemwise: bool = False  # it is a list, and `parts` takes one item at a time
+    names_cache: bool = False  # it holds only the name of a cache that was made beforehand
 
 
 class RequestFormat(Struct, frozen=True, kw_only=True, eq=False):
     vocabulary: Vocabulary
     traits: Traits
-    head: tuple[HeadField, ...]  # in cache order
+    head: tuple[HeadField, ...]  # in cache order, the tools first
+    opened_fields: tuple[str, ...] = ()  # their own fields count as top-level, as `field.inner`
     messages_field: str
-    parts: Callable[[Json], list[Part]]  # a message's blocks: at least one
+    parts: Callable[[Json], Sequence[Part | Marker]]  # a message's: at least one Part
     merges_messages: bool  # adjacent messages of one role render as one
     text_message: Callable[[str], Json] | None = None  # if the messages may be a string, or absent
+    takes_lone_message: bool = False  # in place of a list of one
     # Matches a system message at the start of the list, up to the next message.
     leading_system: re.Pattern[bytes] | None = None
     settings: tuple[SettingField, ...]

@@ -3,13 +3,16 @@
 from functools import cache
 from typing import Any, Final, NamedTuple
 
+import msgspec
 from msgspec import Raw, defstruct
 from msgspec.json import Decoder
 from msgspec.structs import astuple
 
 from otel_prefixcache.wire.blocks import Json, decode, encode
 from otel_prefixcache.wire.dialect import HeadField, RequestFormat, Unreadable
+from otel_prefixcache.wire.spelling import snake_case
 
+_split_object: Final = Decoder(dict[str, Raw] | None).decode
 _split_list: Final = Decoder(list[Raw] | None).decode
 
 
@@ -18,34 +21,77 @@ class Split(NamedTuple):
 
     messages: list[Raw]
     others: tuple[Raw, ...]  # in the order of `field_names`
-    bare_text: bool = False  # the messages were one string
+    lone: type | None = None  # what the messages were, if one string or object and not a list
+    spellings: tuple[str, ...] = ()  # the names of those that were in snake_case
+
+
+def _place_of(format: RequestFormat, path: str) -> tuple[str, str]:
+    """The top-level field that holds a setting, and the setting's name inside it, if any."""
+    outer, _, inner = path.partition(".")
+    return (path, "") if outer in format.opened_fields else (outer, inner)
 
 
 @cache
 def field_names(format: RequestFormat) -> tuple[str, ...]:
     """The head's fields, then those that hold settings and options."""
-    settings = (setting.path.partition(".")[0] for setting in format.settings)
+    settings = (_place_of(format, setting.path)[0] for setting in format.settings)
     heads = (field.name for field in format.head)
     return tuple(dict.fromkeys((*heads, *settings, *format.option_fields)))
 
 
 @cache
+def _second_names(format: RequestFormat) -> tuple[tuple[int, str], ...]:
+    """Each field that has a name in snake_case too: its place, and that name."""
+    names = enumerate(field_names(format)) if format.vocabulary.either_case else ()
+    return tuple((at, snake_case(name)) for at, name in names if snake_case(name) != name)
+
+
+@cache
 def _splitter(format: RequestFormat) -> Decoder[Any]:
-    fields: list[Any] = [(format.messages_field, list[Raw] | str | None, None)]
-    fields += [(name, Raw, Raw()) for name in field_names(format)]
+    messages: Any = list[Raw] | str | None
+    if format.takes_lone_message:
+        messages |= dict[str, Raw]
+    names = (*field_names(format), *(name for _, name in _second_names(format)))
+    names += format.opened_fields
+    fields: list[Any] = [(format.messages_field, messages, None)]
+    fields += [
+        (f"_{at}", Raw, msgspec.field(default=Raw(), name=name)) for at, name in enumerate(names)
+    ]
     return Decoder(defstruct("Request", fields, gc=False))
 
 
 def split(format: RequestFormat, body: bytes) -> Split:
     fields = astuple(_splitter(format).decode(body))
     messages, others = fields[0], fields[1:]
+    spellings: tuple[str, ...] = ()
+    if format.opened_fields or format.vocabulary.either_case:
+        others, spellings = _gathered(format, others)
     if type(messages) is list:
-        return Split(messages, others)
+        return Split(messages, others, None, spellings)
+    if type(messages) is dict:
+        return Split([Raw(encode(messages))], others, dict, spellings)
     if format.text_message is None or (messages is None and not any(map(len, others))):
         raise Unreadable(f"no list of {format.messages_field}")
     if messages is None:
         return Split([], others)
-    return Split([Raw(encode(format.text_message(messages)))], others, bare_text=True)
+    return Split([Raw(encode(format.text_message(messages)))], others, str)
+
+
+def _gathered(
+    format: RequestFormat, raws: tuple[Raw, ...]
+) -> tuple[tuple[Raw, ...], tuple[str, ...]]:
+    """Puts the fields that came under a second name, or inside another, in their places."""
+    names = field_names(format)
+    others, rest, spellings = list(raws[: len(names)]), iter(raws[len(names) :]), []
+    for (at, name), raw in zip(_second_names(format), rest, strict=False):
+        if len(raw):
+            others[at] = raw
+            spellings.append(name)
+    for outer, raw in zip(format.opened_fields, rest, strict=True):
+        for inner, value in ((len(raw) and _split_object(raw)) or {}).items():
+            if (name := f"{outer}.{inner}") in names:
+                others[names.index(name)] = value
+    return tuple(others), tuple(spellings)
 
 
 def items_of(field: HeadField, raw: Raw) -> list[Raw]:
@@ -65,10 +111,12 @@ def setting_values(format: RequestFormat, fields: Json) -> Json:
     """By path, leaving out those that are absent or state the default."""
     found = {}
     for setting in format.settings:
-        outer, _, inner = setting.path.partition(".")
+        outer, inner = _place_of(format, setting.path)
         value = fields.get(outer)
         if inner:
-            value = value.get(inner) if type(value) is dict else None
+            value = (
+                value.get(format.vocabulary.key_of(value, inner)) if type(value) is dict else None
+            )
         if value is not None and value != setting.default:
             found[setting.path] = format.vocabulary.canonical(value, nested=True)
     return found

@@ -1,5 +1,6 @@
 """The plain reader: a request body to a prompt. It defines what any faster way must return."""
 
+from collections.abc import Sequence
 from typing import Final
 
 from msgspec import Raw, Struct
@@ -7,8 +8,18 @@ from xxhash import xxh3_64_intdigest
 
 from otel_prefixcache.model.bounded import Memo
 from otel_prefixcache.model.exchange import Route
-from otel_prefixcache.model.prompt import ROLES, TOOL, Envelope, Prompt, Setting, assemble
-from otel_prefixcache.wire.blocks import Part, decode, encode
+from otel_prefixcache.model.prompt import (
+    MARKS,
+    ROLES,
+    ROW_BYTES,
+    TOOL,
+    UNMARKED,
+    Envelope,
+    Prompt,
+    Setting,
+    assemble,
+)
+from otel_prefixcache.wire.blocks import Marker, Part, decode, encode
 from otel_prefixcache.wire.dialect import Aside, HeadField, RequestFormat
 from otel_prefixcache.wire.fields import Split, items_of, setting_values, small_fields, split
 from otel_prefixcache.wire.source import RequestBody
@@ -23,6 +34,7 @@ class Piece(Struct, frozen=True, gc=False):
     rows: bytes
     size: int
     asides: tuple[tuple[str, Setting], ...] = ()
+    mark_before: int = UNMARKED  # a breakpoint that belongs to the last block ahead of it
 
 
 class RequestReader:
@@ -35,9 +47,9 @@ class RequestReader:
     def read(self, format: RequestFormat, body: bytes, route: Route) -> Prompt:
         fields = split(format, body)
         envelope, pieces = self.envelope(format, fields), self.messages(format, fields.messages)
-        rows = b"".join([envelope.rows, *(piece.rows for piece in pieces)])
-        source = RequestBody(format, body, rows, len(envelope.rows))
-        return assemble(envelope, route, rows, sum(piece.size for piece in pieces), source)
+        whole = joined([Piece(envelope.rows, 0), *pieces])
+        source = RequestBody(format, body, whole.rows, len(envelope.rows))
+        return assemble(envelope, route, whole.rows, whole.size, source)
 
     def messages(self, format: RequestFormat, raws: list[Raw]) -> list[Piece]:
         known, seed = self._pieces.get, id(format)
@@ -56,7 +68,8 @@ class RequestReader:
 
     def _read_envelope(self, format: RequestFormat, others: tuple[Raw, ...]) -> Envelope:
         raws = zip(format.head, others, strict=False)
-        head = _joined([self._head_field(format, field, raw) for field, raw in raws])
+        pieces = {field: self._head_field(format, field, raw) for field, raw in raws}
+        head = joined([*pieces.values()])
         fields = small_fields(format, others)
         values = setting_values(format, fields)
         settings = {
@@ -75,6 +88,7 @@ class RequestReader:
             size=head.size,
             settings=settings,
             digest=xxh3_64_intdigest(encode(certain)) if certain else 0,
+            names_cache=any(field.names_cache and piece.rows for field, piece in pieces.items()),
             **format.options(fields),
         )
 
@@ -89,7 +103,7 @@ class RequestReader:
             or self._keep(item_key, _head_item(format, field, item))
             for item in items_of(field, raw)
         ]
-        return self._keep(key, _joined(items))
+        return self._keep(key, joined(items))
 
     def _keep(self, key: int, piece: Piece) -> Piece:
         self._pieces.put(key, piece, len(piece.rows) + _PIECE_BYTES * (1 + len(piece.asides)))
@@ -98,23 +112,41 @@ class RequestReader:
 
 def _message(format: RequestFormat, raw: Raw) -> Piece:
     salt = 0 if format.merges_messages else _MESSAGE_START
-    return Piece(*format.vocabulary.pack(format.parts(decode(raw)), len(raw), salt))
+    return _piece(format, format.parts(decode(raw)), len(raw), salt)
 
 
 def _head_item(format: RequestFormat, field: HeadField, raw: Raw) -> Piece:
-    found = field.parts(decode(raw)) if len(raw) else []
-    asides = tuple(
-        (each.path, Setting(xxh3_64_intdigest(encode(each.value)), each.effect))
-        for each in found
-        if isinstance(each, Aside)
-    )
-    rows, size = format.vocabulary.pack([each for each in found if isinstance(each, Part)])
-    return Piece(rows, size, asides)
+    return _piece(format, field.parts(decode(raw)) if len(raw) else [])
 
 
-def _joined(pieces: list[Piece]) -> Piece:
-    return Piece(
-        b"".join([piece.rows for piece in pieces]),
-        sum([piece.size for piece in pieces]),
-        tuple([aside for piece in pieces for aside in piece.asides]),
-    )
+def _piece(
+    format: RequestFormat, found: Sequence[Part | Aside | Marker], span: int = 0, salt: int = 0
+) -> Piece:
+    parts: list[Part] = []
+    asides, mark_before = [], UNMARKED
+    for each in found:
+        if isinstance(each, Part):
+            parts.append(each)
+        elif isinstance(each, Aside):
+            asides.append((each.path, Setting(xxh3_64_intdigest(encode(each.value)), each.effect)))
+        elif parts:
+            parts[-1].mark = each.mark
+        else:
+            mark_before = each.mark
+    rows, size = format.vocabulary.pack(parts, span, salt)
+    return Piece(rows, size, tuple(asides), mark_before)
+
+
+def joined(pieces: list[Piece]) -> Piece:
+    rows = bytearray()
+    size, mark_before = 0, UNMARKED
+    asides: list[tuple[str, Setting]] = []
+    for piece in pieces:
+        if piece.mark_before and rows:
+            rows[MARKS.start - ROW_BYTES] = piece.mark_before
+        elif piece.mark_before:
+            mark_before = piece.mark_before
+        rows += piece.rows
+        size += piece.size
+        asides += piece.asides
+    return Piece(bytes(rows), size, tuple(asides), mark_before)

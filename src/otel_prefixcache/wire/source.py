@@ -8,6 +8,7 @@ from otel_prefixcache.model.prompt import ROLES, ROW_BYTES, TOOL, column
 from otel_prefixcache.wire.blocks import Part, WireBlock, decode
 from otel_prefixcache.wire.dialect import Aside, RequestFormat
 from otel_prefixcache.wire.fields import Split, items_of, setting_values, small_fields, split
+from otel_prefixcache.wire.spelling import camel_case
 
 
 class Layout(NamedTuple):
@@ -52,15 +53,20 @@ class RequestBody(Struct, frozen=True, gc=False):
 
     def _in_head(self, index: int) -> tuple[str, Part]:
         tool_count = self.rows[: self.head_bytes][ROLES].count(TOOL)
-        for field, raw in zip(self.format.head, self._without_messages().others, strict=False):
+        fields = self._without_messages()
+        head = list(zip(self.format.head, fields.others, strict=False))
+        if index >= tool_count:
+            head, index = head[1:], index - tool_count
+        for field, raw in head:
             items = list(enumerate(items_of(field, raw)))
-            if field.itemwise and len(items) == tool_count:  # one tool each: none need be parsed
-                items, index = items[index : index + 1], max(0, index - tool_count)
+            if field.itemwise and len(items) == tool_count:  # one tool each: no other is parsed
+                items, index = items[index : index + 1], 0
             for number, item in items:
                 parts = [each for each in field.parts(decode(item)) if isinstance(each, Part)]
                 if index < len(parts):
                     place = f"[{number}]" if field.itemwise else ""
-                    return f"{field.name}{place}{parts[index].path}", parts[index]
+                    name = next((s for s in fields.spellings if camel_case(s) == field.name), None)
+                    return f"{name or field.name}{place}{parts[index].path}", parts[index]
                 index -= len(parts)
         raise IndexError(index)
 
@@ -72,9 +78,11 @@ class RequestBody(Struct, frozen=True, gc=False):
         number, field = len(spans) - spans.count(0), self.format.messages_field
         if layout := self.layout:
             start = layout.start + sum(spans) + number * layout.gap
-            message, bare_text = decode(self.body[start : start + span]), False
+            message, lone = decode(self.body[start : start + span]), None
         else:
             fields = split(self.format, self.body)
-            message, bare_text = decode(fields.messages[number]), fields.bare_text
-        part = self.format.parts(message)[within]
-        return field if bare_text else f"{field}[{number}]{part.path}", part
+            message, lone = decode(fields.messages[number]), fields.lone
+        part = [each for each in self.format.parts(message) if isinstance(each, Part)][within]
+        if lone is str:
+            return field, part
+        return f"{field}{part.path}" if lone else f"{field}[{number}]{part.path}", part

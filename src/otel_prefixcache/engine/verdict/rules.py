@@ -62,8 +62,16 @@ BUILT_IN: Final[tuple[tuple[str, Rules], ...]] = (
         Rules(lifetime=1800, lookback=21, step=0, markers="implicit", strips_thinking=False),
     ),
     ("gpt-[6-9]*", Rules(minimum=1024, lifetime=1800, lookback=21, markers="implicit")),
-    ("gemini*", Rules(minimum=1024, step=4096, erratic=True)),
+    ("gemini*", Rules(minimum=4096, step=2048, markers="none", erratic=True)),
+    ("gemini-2*", Rules(minimum=2048, step=1024)),
     ("deepseek*", Rules(step=64, markers="none")),
+    ("nova-*", Rules(minimum=1000, maximum=20_000, lifetime=300, markers="required")),
+    # Bedrock's ids, for what differs there. Its oldest Claude models have no cache.
+    ("*amazon.nova-*", Rules(omits_zero=True)),
+    ("*anthropic.claude-[a-z]*-[4-9]*", Rules(omits_zero=True)),
+    ("*anthropic.claude-3-7-*", Rules(omits_zero=True)),
+    ("*anthropic.claude-3-5-*-20241022*", Rules(omits_zero=True)),
+    ("*anthropic.claude-opus-4-7*", Rules(minimum=4096)),
 )
 UNKNOWN: Final = Rules()
 
