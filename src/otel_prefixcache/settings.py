@@ -24,7 +24,10 @@ class Settings(Struct, frozen=True):
     max_memory_mb: Annotated[float, Meta(gt=0, le=1 << 20)] = 64
     prices: dict[str, Price] = {}
     cache_rules: dict[str, Rules] = {}
+    store: str | None = None
     strict: bool = False
+
+    __repr__ = object.__repr__  # an error tracker that shows locals must not get the secrets
 
     @classmethod
     def load(cls, **keywords: Any) -> "Settings":
@@ -56,7 +59,7 @@ def _unquoted(text: str) -> str:
 
 
 def _parse(name: str, given: Any) -> Any:
-    if name == "hash_key":
+    if name in ("hash_key", "store"):
         return given.decode(errors="backslashreplace") if isinstance(given, bytes) else given
     if not isinstance(given, str | Path | bool):
         return given

@@ -4,7 +4,8 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import Final
+from functools import partial
+from typing import TYPE_CHECKING, Final
 
 from opentelemetry import baggage
 from opentelemetry.context import Context
@@ -12,13 +13,20 @@ from opentelemetry.context import Context
 from otel_prefixcache import named_sessions
 from otel_prefixcache.capture.background import Background
 from otel_prefixcache.capture.live_call import LiveCall
+from otel_prefixcache.capture.sharing import open_sharing
 from otel_prefixcache.engine.core import MAX_NAME, Engine
 from otel_prefixcache.engine.pricing.prices import PriceBook
 from otel_prefixcache.model.exchange import Api, Exchange, Route, Server
+from otel_prefixcache.model.prompt import Prompt
+from otel_prefixcache.model.state import SessionState
 from otel_prefixcache.model.turn import Task, TaskResult
 from otel_prefixcache.settings import Settings
 from otel_prefixcache.telemetry import names, observers
 from otel_prefixcache.telemetry.emitter import Emitter, log_unhealthy
+from otel_prefixcache.telemetry.flushes import FlushHooks
+
+if TYPE_CHECKING:
+    from otel_prefixcache.capture.sharing.calls import Sharing
 
 _BAGGAGE_KEYS: Final = (names.CONVERSATION_ID, "session.id")
 
@@ -35,6 +43,9 @@ class Recorder:
         self.on_first_use: Callable[[], None] = lambda: None
         self._in_real_time = clock is None
         self._epoch = time.time() - self.clock()
+        self._flush_hooks = FlushHooks(self._drain)
+        self._sharing: Sharing | None = None
+        self.shares = bool(settings.store)
         self.reset()
 
     def reset(self) -> None:
@@ -50,6 +61,9 @@ class Recorder:
         )
         self.background: Background[LiveCall] = Background(memory // 8)
         self.emitter.reset(memory // 32)
+        if self.shares:
+            self._sharing = open_sharing(self.settings, self.engine, self.errors)
+            self.shares = self._sharing is not None
         self._used = False
         self.events = 0  # calls started and tasks ended
 
@@ -85,6 +99,11 @@ class Recorder:
             epoch=self._epoch,
         )
 
+    def sending(self, call: LiveCall) -> None:
+        """Under STORE, ask for the call's session while the provider works. It needs its body."""
+        if self._sharing and (not observers.subscribed or self.emitter.is_exporting()):
+            self._sharing.look_up(call, call.exchange(ended=None))
+
     def finish(self, call: LiveCall, unfinished: Iterable[Exchange] = ()) -> None:
         """End a call or, for a background response, keep it open until its result is fetched."""
         reply = call.reply
@@ -98,15 +117,24 @@ class Recorder:
         self._end(call, unfinished)
 
     def end_waiting_calls(self) -> None:
+        """At exit or `uninstrument()`. Calls that end later still get their spans."""
         for call in self.background.give_up():
             self._end(call)
+        self.shares = False
+        if sharing := self._sharing:
+            sharing.close()
+            self._sharing = None
+        self._flush_hooks.remove()
 
     def end_task(self, session: named_sessions.Session, result: TaskResult) -> None:
         try:
             self._next_event()
             task = Task(session.id[:MAX_NAME], result, self._epoch + self.clock())
             observers.notify(task)
-            self.emitter.end_task(task, session)
+            if self._sharing:  # after its last call, which may still be waiting for the store
+                self._sharing.in_turn(partial(self.emitter.end_task, task, session))
+            else:
+                self.emitter.end_task(task, session)
         except Exception as error:
             self.errors.internal("telemetry", error)
 
@@ -121,19 +149,46 @@ class Recorder:
     def _end(self, call: LiveCall, unfinished: Iterable[Exchange] = ()) -> None:
         """The span ends even if a stage fails."""
         ended, ended_ns = self.clock(), time.time_ns()
+        exchange, sharing, handed_over = None, self._sharing, False
         try:
             exchange = call.exchange(ended)
             if observers.subscribed:
                 self.notify(exchange, call.stack, unfinished)
-            # Observers have an engine of their own, so they need none of this.
-            if not observers.subscribed or self.emitter.is_exporting():
-                turn = self.engine.turn(exchange, unfinished=unfinished)
+                if not self.emitter.is_exporting():
+                    exchange = None  # observers have an engine of their own
+            if sharing and exchange:
+                self._flush_hooks.cover(self.emitter.providers())
+                handed_over = True
+                conclude = partial(self._conclude, call, exchange, unfinished, ended_ns)
+                sharing.when_looked_up(call, exchange, conclude)
+        except Exception as error:
+            self.errors.internal("telemetry", error)
+        finally:
+            if not handed_over:
+                self._conclude(call, exchange, unfinished, ended_ns)
+
+    def _conclude(
+        self,
+        call: LiveCall,
+        exchange: Exchange | None,
+        unfinished: Iterable[Exchange],
+        ended_ns: int,
+        prompt: Prompt | None = None,
+        on_state: Callable[[SessionState], None] | None = None,
+    ) -> None:
+        try:
+            if exchange:
+                turn = self.engine.turn(exchange, prompt, unfinished, on_state)
                 self.emitter.describe(call.span, turn, call.session)
         except Exception as error:
             self.errors.internal("telemetry", error)
         finally:
             call.body = None
             call.span.end(ended_ns)
+
+    def _drain(self) -> None:
+        if sharing := self._sharing:
+            self.errors.guarded("export", sharing.drain)
 
     def _next_event(self) -> int:
         if not self._used:

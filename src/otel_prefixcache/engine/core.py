@@ -12,7 +12,7 @@ from otel_prefixcache.engine.verdict.expectation import seconds_between
 from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.model.prompt import Prompt
-from otel_prefixcache.model.state import Sent
+from otel_prefixcache.model.state import Sent, SessionState
 from otel_prefixcache.model.turn import Turn, Verdict
 from otel_prefixcache.wire import Unreadable, read_prompt
 from otel_prefixcache.wire.checkpoints import CheckpointReader
@@ -43,6 +43,7 @@ class Engine:
     ) -> None:
         self._reader = CheckpointReader(memory * 2 // 7)
         self._tracker = Tracker(memory * 5 // 7, rules)
+        self.memory = self._tracker.store
         self._hash_key = hash_key
         self._prices = prices
         self._on_error = on_error
@@ -58,12 +59,17 @@ class Engine:
             return None
 
     def turn(
-        self, exchange: Exchange, prompt: Prompt | None = None, unfinished: Iterable[Exchange] = ()
+        self,
+        exchange: Exchange,
+        prompt: Prompt | None = None,
+        unfinished: Iterable[Exchange] = (),
+        on_state: Callable[[SessionState], None] | None = None,
     ) -> Turn:
         """`prompt` is what `read` gave, for a caller that has asked already.
 
         `unfinished` are earlier calls whose streams may have been dropped, the likeliest first.
         A few are looked at, and only when this call's previous turn is unknown.
+        `on_state` gets the state that the call leaves, if it was judged.
         """
         reply, error = exchange.reply, exchange.error or exchange.reply.error
         verdict, hashes, unreadable = None, {}, False
@@ -76,6 +82,8 @@ class Engine:
             if prompt and not error:
                 taken = self._tracker.judge(_answered(exchange, prompt), self._readable(unfinished))
                 verdict, reply = taken.verdict, taken.reply
+                if on_state:
+                    on_state(taken.state)
                 if taken.newly_unhealthy and self._on_unhealthy:
                     self._on_unhealthy(verdict)
         except Exception as fault:
@@ -90,7 +98,7 @@ class Engine:
             ttft=seconds_between(started, exchange.first_token),
             streamed=exchange.streamed,
             batch=exchange.batch,
-            conversation_id=_name(exchange, prompt),
+            conversation_id=name_of(exchange, prompt),
             resends=exchange.resends,
             error=error,
             unreadable=unreadable,
@@ -108,7 +116,8 @@ class Engine:
         return (_answered(each, prompt) for each in exchanges if (prompt := self.read(each)))
 
 
-def _name(exchange: Exchange, prompt: Prompt | None) -> str | None:
+def name_of(exchange: Exchange, prompt: Prompt | None) -> str | None:
+    """The name of a call's session, if someone gave it one."""
     name = exchange.session_name or (prompt.envelope.conversation if prompt else None)
     return name and name[:MAX_NAME]
 
@@ -127,4 +136,4 @@ def _answered(exchange: Exchange, prompt: Prompt) -> Answered:
         served=reply.served,
         reasoned=reply.reasoned,
     )
-    return Answered(sent, reply, _name(exchange, prompt))
+    return Answered(sent, reply, name_of(exchange, prompt))

@@ -14,6 +14,7 @@ from otel_prefixcache.model.state import NO_REQUESTS, Requests, SessionState
 _STATE_BYTES: Final = 1800
 _KEY_BYTES: Final = 110
 _LANDMARK_BYTES: Final = 160
+_PRINT_BYTES: Final = 140
 
 
 class _Entry(Struct, frozen=True, gc=False):
@@ -107,5 +108,11 @@ class MemoryStore:
                 del index[key]
 
 
+def is_ahead(state: SessionState, other: SessionState) -> bool:
+    """Whether one state of a branch came after another."""
+    return (state.calls, state.latest.started or 0) > (other.calls, other.latest.started or 0)
+
+
 def _weight(prompt: Prompt) -> int:
-    return len(prompt.rows) + len(prompt.digests) + 2 * len(prompt.roles) + prompt.envelope.weight
+    rows = len(prompt.rows) + len(prompt.digests) + 2 * len(prompt.roles)
+    return rows + prompt.envelope.weight + _PRINT_BYTES * len(prompt.prints or ())

@@ -88,18 +88,18 @@ class Emitter:
         self._tasks.end(task, session)
 
     def flush(self, seconds: float) -> None:
-        for provider in self._providers():
+        for provider in self.providers():
             if hasattr(provider, "force_flush"):
                 provider.force_flush(seconds * 1000)
 
     def is_exporting(self) -> bool:
-        return not (sdk_is_disabled() or all(map(is_placeholder, self._providers())))
+        return not (sdk_is_disabled() or all(map(is_placeholder, self.providers())))
 
     def warn_if_nothing_is_exported(self) -> None:
         if not (self.is_exporting() or observers.subscribed):
             self.errors.say_once("providers", _NO_PROVIDERS)
 
-    def _providers(self) -> tuple[Any, Any]:
+    def providers(self) -> tuple[Any, Any]:
         tracer_provider, meter_provider = self._given_providers
         return (
             tracer_provider or trace.get_tracer_provider(),

@@ -42,6 +42,16 @@ class InternalErrors:
             "Further ones are only counted, in prefixcache.errors.",
         )
 
+    def store_failed(self, address: str, reason: str) -> None:
+        self.say_once(
+            "store failure",
+            f"The store at {address} cannot be used: {reason}. Calls are not affected, and are "
+            "judged without it until it works again. They are counted in prefixcache.errors.",
+        )
+
+    def went_without_store(self) -> None:
+        self._count("store")
+
     def say_once(self, subject: str, message: str) -> None:
         if subject not in self._said:
             self._said.add(subject)
