@@ -21,7 +21,7 @@ _SCAN_BYTES: Final = 128 << 10
 _OPENING_EVENTS: Final = 4
 _LAST_EVENTS: Final = 2
 _LAST_EVENTS_BYTES: Final = 1024
-_LEAD_CHARACTERS: Final = 64  # of the generated text, kept to recognise it in the next request
+_LEAD_CHARACTERS: Final = 160  # of the generated text, kept to recognise it in the next request
 _END_OF_STREAM: Final = b"[DONE]"  # gateways end the stream of any API with this
 _LF: Final = ord("\n")
 _BOM: Final = b"\xef\xbb\xbf"
@@ -106,7 +106,7 @@ def _with_output(format: ReplyFormat, so_far: Reply, events: bytes) -> Reply:
     if len(lead) < _LEAD_CHARACTERS:
         for match in format.text_delta.finditer(events):
             try:
-                lead = (lead + decode(match[1])).lstrip()[: 4 * _LEAD_CHARACTERS]
+                lead = (lead + decode(match[1])).lstrip()[: 2 * _LEAD_CHARACTERS]
             except MALFORMED:
                 break  # half a surrogate pair
             if len(lead) >= _LEAD_CHARACTERS:
