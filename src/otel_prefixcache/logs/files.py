@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 MAX_CHARACTERS = 256_000_000  # in one line, or in one document that spans lines
-_PADDING = " \t\r\n\0\x1a\ufeff"  # a crash can leave NULs, and `cat` a BOM in mid-file
-_BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff]*")
-_OPENS_DOCUMENT = re.compile(r"\[|\{\s*$|\{.*[\[{]\s*$")
+PADDING = " \t\r\n\0\x1a\ufeff"  # a crash can leave NULs, and `cat` a BOM in mid-file
+_HEAD_CHARACTERS = 1 << 20  # enough of a file to tell its layout
 _NOT_TEXT = "not UTF-8 text. Save it as UTF-8, and unpack it unless it is gzip"
-_GZIP_MAGIC = b"\x1f\x8b"
+GZIP_MAGIC = b"\x1f\x8b"
+DAMAGED_GZIP = "the gzip data is damaged or cut short"
 _TOO_DEEP = "JSON nested too deeply (the limit is several hundred levels)"
 
 # What decoding a user's JSON can raise. UnicodeError and msgspec's errors are ValueErrors.
@@ -40,6 +40,25 @@ class Damage:
         self.torn_lines = 0
         self.first_torn_line = 0
         self.ends_early = False  # its gzip stream has no end
+
+    def tear(self, line: int) -> None:
+        self.first_torn_line = self.first_torn_line or line
+        self.torn_lines += 1
+
+
+class _Gzip(gzip.GzipFile):
+    """With a `damage` to note it in, a stream that its writer never closed just ends."""
+
+    damage: Damage | None = None
+
+    def read1(self, size: int = -1) -> bytes:
+        try:
+            return super().read1(size)
+        except EOFError:
+            if self.damage is None:
+                raise
+            self.damage.ends_early = True
+            return b""
 
 
 def explain(error: Exception, text: str = "") -> str:
@@ -67,26 +86,41 @@ def naming(path: Path) -> Iterator[None]:
     except UnicodeError:
         raise NotJson(f"{path}: {_NOT_TEXT}") from None
     except (EOFError, zlib.error):
-        raise BadInput(f"{path}: the gzip data is damaged or cut short") from None
+        raise BadInput(f"{path}: {DAMAGED_GZIP}") from None
 
 
 @contextmanager
-def open_text(path: Path, watch: Callable[[BinaryIO], object] | None = None) -> Iterator[TextIO]:
+def open_text(
+    path: Path, watch: Callable[[BinaryIO], object] | None = None, damage: Damage | None = None
+) -> Iterator[TextIO]:
     """Open a file, or standard input for "-". Undecodable bytes fail later, on their own line."""
     piped = str(path) == "-"
     with naming(path), open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped) as raw:
         if watch:
             watch(raw)
-        data = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
+        data = _Gzip(fileobj=raw) if raw.peek(2).startswith(GZIP_MAGIC) else raw
+        if isinstance(data, _Gzip):
+            data.damage = damage
         encoding = json.detect_encoding(data.peek(4)[:4])
         yield io.TextIOWrapper(data, encoding, errors="surrogateescape")
 
 
+def read_head(path: Path, file: TextIO) -> str:
+    head = file.read(_HEAD_CHARACTERS)
+    if not head.strip(PADDING):
+        raise BadInput(f"{path}: the file is empty")
+    return head
+
+
 def read_whole(path: Path, file: TextIO) -> str:
     text = file.read(MAX_CHARACTERS + 1)
-    if len(text) > MAX_CHARACTERS:
-        raise BadInput(f"{path}: one JSON document may hold {MAX_CHARACTERS:,} characters at most")
+    check_size(path, len(text))
     return text
+
+
+def check_size(path: Path, characters: int) -> None:
+    if characters > MAX_CHARACTERS:
+        raise BadInput(f"{path}: one record may hold {MAX_CHARACTERS:,} characters at most")
 
 
 def parse_document(path: Path, text: str) -> object:
@@ -94,56 +128,42 @@ def parse_document(path: Path, text: str) -> object:
         text.encode()
         return json.loads(text)
     except DECODE_ERRORS as error:
-        raise _at_line(path, text, 1, error, 0) from None
+        raise at_line(path, text, 1, error, 0) from None
 
 
-def _at_line(path: Path, text: str, first_line: int, error: Exception, start: int) -> BadInput:
+def at_line(path: Path, text: str, first_line: int, error: Exception, start: int) -> BadInput:
     position = getattr(error, "pos", getattr(error, "start", start))
     line = first_line + text.count("\n", 0, position)
     kind = NotJson if isinstance(error, json.JSONDecodeError) else BadInput
     return kind(f"{path}, line {line}: {explain(error)}")
 
 
-def each_value(path: Path, file: TextIO, take: Callable[[str], None]) -> Damage:
-    """Pass `take` each JSON value: one to a line, pretty-printed, or the items of an array."""
-    lines = enumerate(iter(partial(file.readline, MAX_CHARACTERS + 1), ""), 1)
-    opening = next(((n, line) for n, line in lines if line.strip(_PADDING)), None)
-    if opening is None:
-        raise BadInput(f"{path}: the file is empty")
-    if _OPENS_DOCUMENT.match(opening[1].lstrip(_PADDING)):
-        _each_in_document(path, opening[1] + read_whole(path, file), opening[0], take)
-        return Damage()
-    return _each_line(path, chain([opening], lines), take)
-
-
-def _each_line(path: Path, lines: Iterator[tuple[int, str]], take: Callable[[str], None]) -> Damage:
-    damage, whole_lines, last_whole, refusal = Damage(), 0, "", None
-    try:
-        for number, line in lines:
-            if len(line) > MAX_CHARACTERS:
-                raise BadInput(f"{path}, line {number}: longer than {MAX_CHARACTERS:,} characters")
-            if not (text := line.strip(_PADDING)):
-                continue
-            try:
-                take(text)
-                whole_lines, last_whole = whole_lines + 1, text
-            except DECODE_ERRORS as error:
-                message = f"{path}, line {number}: {explain(error, text)}"
-                if not _is_malformed(text):
-                    raise BadInput(message) from None
-                if not _is_part_of_an_object(text):
-                    raise NotJson(message) from None
-                refusal = refusal or NotJson(message)
-                damage.first_torn_line = damage.first_torn_line or number
-                damage.torn_lines += 1
-                whole_lines += _take_appended(text, last_whole or text, take)
-    except EOFError:
-        if not whole_lines:
-            raise
-        damage.ends_early = True
+def each_line(
+    path: Path, head: str, file: TextIO, take: Callable[[str], None], damage: Damage
+) -> None:
+    """Pass `take` each line's JSON. `head` is what has been read of the file already."""
+    read_line = partial(file.readline, MAX_CHARACTERS + 1)
+    lines = chain(io.StringIO(head + read_line()), iter(read_line, ""))
+    whole_lines, last_whole, refusal = 0, "", None
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_CHARACTERS:
+            raise BadInput(f"{path}, line {number}: longer than {MAX_CHARACTERS:,} characters")
+        if not (text := line.strip(PADDING)):
+            continue
+        try:
+            take(text)
+            whole_lines, last_whole = whole_lines + 1, text
+        except DECODE_ERRORS as error:
+            message = f"{path}, line {number}: {explain(error, text)}"
+            if not _is_malformed(text):
+                raise BadInput(message) from None
+            if not _is_part_of_an_object(text):
+                raise NotJson(message) from None
+            refusal = refusal or NotJson(message)
+            damage.tear(number)
+            whole_lines += _take_appended(text, last_whole or text, take)
     if refusal and damage.torn_lines > whole_lines:
         raise refusal  # no crash tears most of a file: its writer does not write JSON
-    return damage
 
 
 def _is_malformed(text: str) -> bool:
@@ -157,7 +177,7 @@ def _is_malformed(text: str) -> bool:
 def _is_part_of_an_object(text: str) -> bool:
     """A killed writer leaves the start of a line. Writers that share a file also leave ends."""
     if text.startswith("{"):
-        return text.lstrip("{" + _PADDING)[:1] in ('"', "")
+        return text.lstrip("{" + PADDING)[:1] in ('"', "")
     return text.endswith("}")
 
 
@@ -171,21 +191,3 @@ def _take_appended(torn: str, sample: str, take: Callable[[str], None]) -> bool:
     except DECODE_ERRORS:
         return False
     return True
-
-
-def _each_in_document(path: Path, text: str, first_line: int, take: Callable[[str], None]) -> None:
-    decoder, start = json.JSONDecoder(), 0
-    while (gap := _BETWEEN_VALUES.match(text, start)) and (start := gap.end()) < len(text):
-        try:
-            _, end = decoder.raw_decode(text, start)
-        except DECODE_ERRORS as error:
-            raise _at_line(path, text, first_line, error, start) from None
-        try:
-            take(text[start:end])
-        except DECODE_ERRORS as error:
-            raise _at_line(
-                path, text, first_line, ValueError(explain(error, text[start:end])), start
-            ) from None
-        start = end
-    if text.lstrip(_PADDING).startswith("[") and not text.rstrip(_PADDING).endswith("]"):
-        raise _at_line(path, text, first_line, ValueError("the array is never closed"), start)

@@ -1,26 +1,38 @@
-"""Reads saved turns: OTLP JSON, a plain per-turn log, or either provider's batch results."""
+"""Tells what each file holds, and joins them all into one recording."""
 
 import json
-from collections.abc import Callable, Iterable
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, Any, BinaryIO, TextIO
 
 import msgspec
 from msgspec import Meta, Struct
 
 from otel_prefixcache import wire
-from otel_prefixcache.logs import otlp
-from otel_prefixcache.logs.files import BadInput, NotJson, each_value, open_text
+from otel_prefixcache.logs import documents, files, otlp
+from otel_prefixcache.logs.captures import formats
+from otel_prefixcache.logs.captures.timeline import Timeline
+from otel_prefixcache.logs.captures.transcripts import Transcripts
+from otel_prefixcache.logs.files import BadInput, Damage, NotJson
+from otel_prefixcache.logs.http_calls import HttpCall
 from otel_prefixcache.logs.recording import Point, Recording
 from otel_prefixcache.model.exchange import Server
 from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.model.turn import Task, Turn
+from otel_prefixcache.settings import Settings
 from otel_prefixcache.wire import batches
 
 FORMATS = (
     "OTLP JSON, Anthropic or OpenAI batch results, or a log with the keys "
-    "session, turn, input_total, cached and ttft_s"
+    "session, turn, input_total, cached and ttft_s; or a capture: HAR, a VCR cassette, "
+    "claude-trace, claude-tap or a Claude Code transcript"
 )
+_OPENS_CASSETTE = re.compile(r"^\ufeff?(?:http_)?interactions:", re.MULTILINE)
+_NOT_SEARCHED = (".git", "node_modules", "site-packages", "__pycache__")
+_MOST_NAMED = 3  # of the files passed over
+_TRANSCRIPT_KEYS = {"sessionId", "session_id", "uuid", "leafUuid", "message"}
 _NO_SERVER = Server("unknown")  # batch results do not say who served them
 
 
@@ -37,12 +49,42 @@ _decode_without_nan = json.JSONDecoder(parse_constant=lambda _: None).decode
 _decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def read(paths: Iterable[Path], watch: Callable[[BinaryIO], object] | None = None) -> Recording:
-    """Join several files into one recording. `watch` is given each file as it is opened."""
-    reader = _Reader()
-    for path in {path.resolve(): path for path in paths}.values():
-        reader.read(path, watch)
-    return reader.recording
+Watch = Callable[[BinaryIO], object]
+
+
+def read(
+    paths: Iterable[Path], watch: Watch | None = None, settings: Settings | None = None
+) -> Recording:
+    """Join files and folders into one recording. `watch` is given each file as it is opened."""
+    reader, given = _Reader(watch), list(paths)
+    found = {file.resolve(): (file, True) for path in given for file in _files_under(path)}
+    named = {path.resolve(): (path, False) for path in given if not path.is_dir()}
+    passed_over = [
+        file for file, inside in (found | named).values() if not reader.read(file, inside)
+    ]
+    if len(passed_over) == len(found | named):
+        hint = "" if named else f". Expected {FORMATS}"
+        others = f", nor do the other {len(given) - 1:,}" if len(given) > 1 else ""
+        raise BadInput(f"{given[0]}: holds no model calls{others}{hint}")
+    if passed_over:
+        names = ", ".join(path.name for path in passed_over[:_MOST_NAMED])
+        more = " and more" if len(passed_over) > _MOST_NAMED else ""
+        reader.recording.warnings.append(
+            f"passed over {len(passed_over):,} of {len(found | named):,} files, in which no model "
+            f"call could be read: {names}{more}"
+        )
+    return reader.finish(settings or Settings.load())
+
+
+def _files_under(path: Path) -> Iterator[Path]:
+    """Hidden folders too, since that is where Claude Code and claude-trace write."""
+
+    def refuse(error: OSError) -> None:
+        raise BadInput(f"{error.filename}: {error.strerror}")
+
+    for folder, folders, names in os.walk(path, onerror=refuse) if path.is_dir() else ():
+        folders[:] = sorted(name for name in folders if name not in _NOT_SEARCHED)
+        yield from filter(Path.is_file, (Path(folder, name) for name in sorted(names)))
 
 
 def _is_request(text: str) -> bool:
@@ -54,22 +96,63 @@ def _is_request(text: str) -> bool:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, watch: Watch | None) -> None:
         self.recording = Recording()
+        self._watch = watch
+        self._timeline, self._transcripts = Timeline(), Transcripts()
         self._seen: set[object] = set()  # exporters resend, and programs reread batch results
         self._found = 0
         self._overfull = 0
+        self._is_capture = False  # and so may well hold only other traffic
 
-    def read(self, path: Path, watch: Callable[[BinaryIO], object] | None) -> None:
-        self._found = self._overfull = 0
-        warn = self.recording.warnings.append
+    def read(self, path: Path, in_folder: bool) -> bool:
+        """False if the file is passed over."""
+        self._found, self._overfull, self._is_capture = 0, 0, False
+        damage = Damage()
         try:
-            with open_text(path, watch) as file:
-                damage = each_value(path, file, self._take)
-        except NotJson as error:
-            raise error if self._found else BadInput(f"{error}. Expected {FORMATS}") from None
-        if not self._found:
-            raise BadInput(f"{path}: holds no model calls that otel-prefixcache recorded")
+            with files.open_text(path, self._watch, damage) as file:
+                self._read(path, file, damage)
+        except BadInput as error:
+            if in_folder and not (self._found or self._is_capture):
+                return False
+            if in_folder:
+                self.recording.torn_lines += 1
+                self.recording.warnings.append(f"{error}. The rest of that file is skipped")
+            elif damage.ends_early:
+                raise BadInput(f"{path}: {files.DAMAGED_GZIP}") from None
+            elif isinstance(error, NotJson) and not (self._found or self._is_capture):
+                raise BadInput(f"{error}. Expected {FORMATS}") from None
+            else:
+                raise
+        self._timeline.end_file(path)
+        if not (self._found or in_folder):
+            if damage.torn_lines or damage.ends_early:
+                raise BadInput(f"{path}: cut short before the end of its first model call")
+            if not self._is_capture:
+                raise BadInput(f"{path}: holds no model calls that otel-prefixcache recorded")
+        self._warn(path, damage)
+        return bool(self._found)
+
+    def finish(self, settings: Settings) -> Recording:
+        self._timeline.judge(settings, self.recording)
+        self._transcripts.judge(settings, self.recording)
+        return self.recording
+
+    def _read(self, path: Path, file: TextIO, damage: Damage) -> None:
+        head = files.read_head(path, file)
+        if not head.lstrip(files.PADDING).startswith(("{", "[")) and _OPENS_CASSETTE.search(head):
+            from otel_prefixcache.logs.captures import yaml_entries  # slow to import
+
+            self._is_capture = True
+            yaml_entries.each_entry(path, head, file, self._take_entry, damage)
+        elif documents.holds_entries(path, head):
+            self._is_capture = True
+            documents.each_entry(path, head, file, self._take_entry, damage)
+        else:
+            documents.each_value(path, head, file, self._take, damage)
+
+    def _warn(self, path: Path, damage: Damage) -> None:
+        warn = self.recording.warnings.append
         if torn := damage.torn_lines:
             self.recording.torn_lines += torn
             more = f", as are {torn - 1:,} more" if torn > 1 else ""
@@ -121,9 +204,25 @@ class _Reader:
             self._take_batch_result(text)
         elif keys & {"input_total", "cached", "ttft_s"}:
             raise as_log
+        elif formats.BUNDLE_KEY in keys:
+            formats.each_in_bundle(text, self._take_call)
+        elif "request" in keys and ("response" in keys or "logged_at" in keys):
+            self._take_call(formats.from_trace(text))
+        elif "type" in keys and keys & _TRANSCRIPT_KEYS:
+            self._is_capture = True
+            self._found += self._transcripts.add(text)
+        elif "type" in keys:
+            return  # Claude Code keeps adding kinds of row
         elif not keys & {"resourceMetrics", "resourceLogs"}:
             hint = ". To compare requests, use `diff`" if _is_request(text) else ""
             raise ValueError(f"unknown format. Expected {FORMATS}{hint}")
+
+    def _take_entry(self, entry: Any) -> None:
+        self._take_call(formats.from_entry(entry))
+
+    def _take_call(self, call: HttpCall | None) -> None:
+        self._is_capture = True
+        self._found += bool(call and self._timeline.add(call))
 
     def _take_batch_result(self, text: str) -> None:
         if result := batches.read_result(text.encode()):

@@ -1,0 +1,1 @@
+"""Files in which other tools recorded model calls."""
