@@ -140,6 +140,26 @@ def test_a_line_torn_in_mid_file_costs_only_itself(report, values, newline):
         assert "line 2: skipped, because it is cut short" in report.err
 
 
+@pytest.mark.parametrize("values", [LOG, SPANS, LOG[:2]], ids=["log", "otlp", "two lines"])
+def test_a_first_line_torn_at_a_bracket_costs_only_itself(report, values):
+    first = json.dumps({"tags": [{"a": 1}]} | values[0])
+    for bracket in re.finditer(r"[{\[]", first):
+        result = report.json(first[: bracket.end()] + "\n" + jsonl(values[1:]))
+        assert result["totals"]["turns"] == len(values) - 1
+        assert "line 1: skipped, because it is cut short" in report.err
+
+
+def test_a_document_with_an_item_at_the_margin_is_not_taken_for_a_torn_log(report):
+    (resource,) = SPANS[0]["resourceSpans"]
+    document = f'{{"resourceSpans": [\n{json.dumps(resource)}\n]}}'
+    assert report.json(document) == report.json(SPANS[:1])
+
+
+def test_a_log_may_have_the_keys_that_a_capture_has(report):
+    extra = {"interactions": [], "log": {"entries": []}, "type": "turn", "request": {}}
+    assert report.json([extra | line for line in LOG]) == report.json(LOG)
+
+
 def test_many_torn_lines_give_one_warning(report):
     lines = jsonl(LOG).splitlines()
     lines[0], lines[5], lines[9] = lines[0][:20], lines[5][:40], lines[9][40:]
@@ -210,13 +230,12 @@ def test_html_without_its_extra_says_what_to_install_before_reading(report, monk
     assert report(LOG).code == 0
 
 
-def test_a_missing_file_or_a_folder_is_named(tmp_path, capsys):
+def test_a_missing_file_or_an_empty_folder_is_named(tmp_path, capsys):
     assert commands.report([tmp_path / "absent"], None, False, False) == 2
     assert commands.report([tmp_path], None, False, False) == 2
-    assert capsys.readouterr().err.splitlines() == [
-        f"Error: {tmp_path / 'absent'}: No such file or directory.",
-        f"Error: {tmp_path}: Is a directory.",
-    ]
+    absent, empty = capsys.readouterr().err.splitlines()
+    assert absent == f"Error: {tmp_path / 'absent'}: No such file or directory."
+    assert empty.startswith(f"Error: {tmp_path}: holds no model calls. Expected OTLP JSON")
 
 
 @pytest.mark.parametrize("content", [jsonl(SPANS), json.dumps(SPANS, indent=1)])

@@ -1,7 +1,7 @@
 """A model call as it crossed the wire, from a capture or the proxy, and the exchange that it is."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from sys import version_info
 from typing import Final
@@ -15,7 +15,7 @@ from otel_prefixcache.wire import reply_reader, urls
 from otel_prefixcache.wire.streams import MAX_EVENT_BYTES
 
 CONTENT_TYPE, CONTENT_ENCODING = b"content-type", b"content-encoding"
-WANTED_HEADERS: Final = (
+_WANTED_HEADERS: Final = (
     urls.REQUEST_HEADERS | urls.RESPONSE_HEADERS | {CONTENT_TYPE, CONTENT_ENCODING, b"date"}
 )
 _ZSTD: Final = "compression.zstd" if version_info >= (3, 14) else "backports.zstd"
@@ -23,7 +23,7 @@ _GZIP_OR_ZLIB: Final = zlib.MAX_WBITS | 32
 
 
 class HttpCall(Struct, kw_only=True):
-    """Headers are by lower-case name, and only those in WANTED_HEADERS."""
+    """Headers are as `wanted_headers` gives them."""
 
     target: urls.Target
     request_headers: dict[bytes, bytes]
@@ -64,6 +64,15 @@ class HttpCall(Struct, kw_only=True):
             ended=self.started + self.duration if self.started and self.duration else None,
             streamed=bool(target.streamed),
         )
+
+
+def wanted_headers(headers: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
+    """By lower-case name, only those that a verdict needs, and so never a key."""
+    found: dict[bytes, bytes] = {}
+    for name, value in headers:
+        if (name := name.lower()) in _WANTED_HEADERS:
+            found[name] = found[name] + b"," + value if name in found else value
+    return found
 
 
 def unpacker(encoding: bytes) -> Callable[[bytes], bytes]:

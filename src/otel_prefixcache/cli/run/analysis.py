@@ -8,6 +8,7 @@ from otel_prefixcache.cli.run.events import Event
 from otel_prefixcache.logs.collector import Collector
 from otel_prefixcache.logs.recording import Recording
 from otel_prefixcache.settings import Settings
+from otel_prefixcache.telemetry.observers import Unseen
 
 
 class Analysis:
@@ -16,6 +17,7 @@ class Analysis:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings  # with the program's own prices and cache rules added
         self.recording = Recording()
+        self.unseen: set[Unseen] = set()
         self._collector: Collector | None = None
         self._origin_of: dict[int, Origin] = {}  # by the index of a call that missed
         self._origins: dict[Origin, Origin] = {}
@@ -23,6 +25,8 @@ class Analysis:
     def take(self, event: Event) -> None:
         if event.task:
             self.recording.tasks.append(event.task)
+        if event.unseen:
+            self.unseen.add(event.unseen)
         if not event.exchange:
             return
         if event.prices:

@@ -9,15 +9,16 @@ from otel_prefixcache.engine.pricing.prices import Price
 from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.model.turn import Task
-from otel_prefixcache.telemetry.observers import Observation
+from otel_prefixcache.telemetry.observers import Observation, Unseen
 
 _MOST_UNFINISHED = 3  # each is a whole request, and the likeliest comes first
 
 
 class Event(Struct, frozen=True, kw_only=True):
-    """A finished call, or the end of a task."""
+    """A finished call, the end of a task, or a library whose calls cannot be seen."""
 
     task: Task | None = None
+    unseen: Unseen | None = None
     exchange: Exchange | None = None
     unfinished: tuple[Exchange, ...] = ()  # streams left open that this call may follow
     origin: Origin = Origin()
@@ -26,9 +27,11 @@ class Event(Struct, frozen=True, kw_only=True):
     cache_rules: dict[str, Rules] = {}
 
     @classmethod
-    def of(cls, seen: Observation | Task) -> "Event":
+    def of(cls, seen: Observation | Task | Unseen) -> "Event":
         if isinstance(seen, Task):
             return cls(task=seen)
+        if isinstance(seen, Unseen):
+            return cls(unseen=seen)
         return cls(
             exchange=seen.exchange,
             unfinished=tuple(islice(seen.unfinished, _MOST_UNFINISHED)),

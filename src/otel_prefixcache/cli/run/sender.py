@@ -15,7 +15,7 @@ from otel_prefixcache.cli.run.channel import LENGTH, PATIENCE, SECRET_BYTES, Doo
 from otel_prefixcache.cli.run.events import Event
 from otel_prefixcache.cli.run.hook import LOST_MARK
 from otel_prefixcache.model.turn import Task
-from otel_prefixcache.telemetry.observers import Observation
+from otel_prefixcache.telemetry.observers import Observation, Unseen
 
 _NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)
 
@@ -26,14 +26,14 @@ class Sender:
         self._folder = Path(folder)
         self._warned = False
 
-    def send(self, seen: Observation | Task) -> None:
+    def send(self, seen: Observation | Task | Unseen) -> None:
         sent = False
         try:
             with suppress(OSError, ValueError, OverflowError):  # it cannot be put into bytes
                 message = _encoded(Event.of(seen))
                 sent = any(_deliver(door, message) for door in self._doors)
         finally:
-            if not sent and isinstance(seen, Observation):
+            if not sent and not isinstance(seen, Task):
                 self._count_as_lost()
 
     def _count_as_lost(self) -> None:

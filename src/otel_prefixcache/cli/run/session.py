@@ -2,10 +2,12 @@
 
 import secrets
 import tempfile
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from otel_prefixcache.cli.proxy.session import Proxying
 from otel_prefixcache.cli.run import program
 from otel_prefixcache.cli.run.analysis import Analysis
 from otel_prefixcache.cli.run.listener import Listener
@@ -20,14 +22,23 @@ def observe(command: list[str], settings: Settings, *, proxy: bool = False) -> t
         variables[f"{PREFIX}HASH_KEY"] = key = secrets.token_hex(32)
         settings = replace(settings, hash_key=key)
     analysis = Analysis(settings)
-    with naming(Path(tempfile.gettempdir())):  # where its socket goes
-        listener = Listener(analysis.take)
-    try:
-        code = _execute(command, variables | listener.variables)
-    finally:
-        listener.close()
-    analysis.recording.lost_calls += listener.lost_calls
-    analysis.recording.unseen += listener.unseen
+    with ExitStack() as running:
+        proxying = running.enter_context(closing(Proxying(analysis))) if proxy else None
+        with naming(Path(tempfile.gettempdir())):  # where its socket goes
+            listener = Listener(proxying.pairing.from_hook if proxying else analysis.take)
+        running.callback(listener.close)
+        variables |= listener.variables | (proxying.variables if proxying else {})
+        code = _execute(command, variables)
+    # A base URL that is set in code leads round the proxy, so it must show that it saw something.
+    covered = proxying is not None and proxying.pairing.proxy_saw_more
+    recording = analysis.recording
+    recording.lost_calls += listener.lost_calls
+    recording.unseen += [] if covered else listener.unseen
+    for unseen in analysis.unseen:
+        if not (proxy and unseen.proxy_sees):
+            recording.unseen.append(str(unseen))
+        elif not covered:
+            recording.unseen.append(f"{unseen.library}, which sent none through the proxy")
     return code, analysis
 
 

@@ -12,7 +12,7 @@ from typing import Any, Final
 import msgspec
 from msgspec import Raw, Struct, field
 
-from otel_prefixcache.logs.http_calls import WANTED_HEADERS, HttpCall
+from otel_prefixcache.logs.http_calls import HttpCall, wanted_headers
 from otel_prefixcache.wire import urls
 
 _GO_DURATION: Final = re.compile(r"([\d.]+)(ns|[uµ]s|ms|s|m|h)")
@@ -232,17 +232,15 @@ def _status(response: _Message) -> int | None:
 
 
 def _headers(given: Any) -> dict[bytes, bytes]:
-    """Only those that a verdict needs, so never a key."""
     if isinstance(given, list):
         pairs = [(each.get("name"), each.get("value")) for each in given if isinstance(each, dict)]
     else:
         pairs = list(given.items()) if isinstance(given, dict) else []
-    found: dict[bytes, list[bytes]] = {}
-    for name, value in pairs:
-        if (name := _bytes(name).lower()) in WANTED_HEADERS:
-            values = value if isinstance(value, list) else [value]
-            found.setdefault(name, []).extend(map(_bytes, values))
-    return {name: b",".join(values) for name, values in found.items()}
+    return wanted_headers(
+        (_bytes(name), _bytes(value))
+        for name, values in pairs
+        for value in (values if isinstance(values, list) else [values])
+    )
 
 
 def _bytes(value: Any) -> bytes:

@@ -11,6 +11,8 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
 
+_MODEL_CLIENTS = {"anthropic", "openai", "google.genai", "litellm", "dspy", "claude_agent_sdk"}
+
 
 def _run_the_one_this_hides() -> None:
     here = Path(__file__).parent
@@ -22,7 +24,7 @@ def _run_the_one_this_hides() -> None:
 
 def _mark_unwatched_libraries(folder: str) -> None:
     """Tells the command that this Python may have made calls. See hook.py for the names."""
-    for package in {"anthropic", "openai"}.intersection(sys.modules):
+    for package in _MODEL_CLIENTS.intersection(sys.modules):
         with suppress(OSError):
             Path(folder, "unwatched-" + package).mkdir()
 
