@@ -38,7 +38,7 @@ class Part(Struct, gc=False):
     form: int = OTHER
     name: str | None = None  # a tool's name, or a call's id
     mark: int = UNMARKED  # a breakpoint that stands outside the block itself
-    lead: str | None = None  # what a reply that is this call is known by, if not its id
+    lead: str | None = None  # what it is known again by, if not its id or how its text begins
 
 
 class Marker(Struct, gc=False):
@@ -145,7 +145,7 @@ class Vocabulary(Struct, frozen=True, kw_only=True, eq=False):
             if text := self.lone_text(value):
                 data = text[0].encode()
                 size = len(data)
-                lead = 0 if role == USER else lead_of(text[0])
+                lead = 0 if role == USER else lead_of(part.lead or text[0])
                 form = TEXT if form == OTHER else form
             else:
                 rendered = self.canonical(value)

@@ -113,7 +113,7 @@ def _parts(content: Json) -> list[Part]:
 
 def _cache_parts(name: Any) -> list[Part]:
     """An explicit cache stands for the head. On Vertex its full name holds the project's."""
-    return [Part("", name.rpartition("/")[2], SYSTEM)] if name else []
+    return [Part("", name.rpartition("/")[2], SYSTEM, lead="cachedContent")] if name else []
 
 
 def _options(fields: Json) -> Json:
