@@ -67,6 +67,7 @@ class Remedy(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     replayed: bool = False  # the fix is one whose effect can be predicted
     policy: str | None = None  # what that prediction assumes
     usage: Usage | None = None  # with this fix and the earlier ones made. None: as before it
+    model: str | None = None  # that `usage` is billed by, if the fix changes that
     usd: float | None = None  # the price of `usage`
 
 

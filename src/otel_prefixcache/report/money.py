@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from otel_prefixcache.engine.pricing.prices import Price, PriceBook
 from otel_prefixcache.engine.pricing.tasks import TaskCost
 from otel_prefixcache.logs.recording import grouped
+from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.model.turn import Remedy, Task, Turn
 
 _SAME_PRICE = 0.01  # a recorded cost this close to ours was worked out from the same prices
@@ -34,7 +35,8 @@ def price(calls: list[Turn], own_prices: Mapping[str, Price]) -> PriceBook:
 
 
 def _priced(remedy: Remedy, call: Turn, book: PriceBook) -> Remedy:
-    cost = book.price(replace(call, reply=replace(call.reply, usage=remedy.usage)))
+    reply = Reply(model=remedy.model or call.reply.model, usage=remedy.usage)
+    cost = book.price(replace(call, model=remedy.model or call.model, reply=reply))
     return replace(remedy, usd=cost.usd) if cost else remedy
 
 

@@ -6,6 +6,7 @@ from typing import Final
 from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.model.turn import Fault
 
+MARKER_FAULTS: Final = ("no_breakpoint", "breakpoint_on_volatile", "history_not_cached")
 # A change hides all that lies behind it, so changes go in cache order. Markers and lifetimes
 # follow, because they only add to the cost of a prefix that keeps changing.
 _ORDER: Final = (
@@ -17,9 +18,7 @@ _ORDER: Final = (
     "context_changed",
     "history_rewritten",
     "history_trimmed",
-    "no_breakpoint",
-    "breakpoint_on_volatile",
-    "history_not_cached",
+    *MARKER_FAULTS,
     "lookback_exceeded",
     "concurrent_start",
     "ttl_expired",
@@ -37,9 +36,13 @@ def fault_of(found: Break) -> Fault:
     if found.cause in ("tools_changed", "history_rewritten"):
         # One bug shows at another index on every turn.
         place = _INDEX.sub("[]", place)
-    if found.cause == "tools_changed" and not place.partition("]")[2]:
+    if found.cause == "tools_changed" and is_whole_tool(found):
         place = "tools" if found.change == "reordered" else "tools[]"
     return Fault(found.cause, place)
+
+
+def is_whole_tool(found: Break) -> bool:
+    return (found.path or "").endswith(("]", "tools"))
 
 
 def order(fault: Fault) -> tuple[int, str, list[str], str]:

@@ -1,0 +1,96 @@
+"""Which earlier call each call is best told as a change to."""
+
+from collections import deque
+from typing import Final, NamedTuple
+
+from msgspec.structs import replace
+
+from otel_prefixcache.engine.diff.blocks import same_head
+from otel_prefixcache.engine.diff.heads import differ_by_accident, heads_related
+from otel_prefixcache.engine.verdict.expectation import BYTES_PER_TOKEN
+from otel_prefixcache.engine.verdict.replay.calls import Call
+from otel_prefixcache.model.bounded import BoundedMap
+from otel_prefixcache.model.prompt import ASSISTANT, ROW, ROW_BYTES, TEXT, Prompt, assemble, column
+from otel_prefixcache.model.state import Sent
+from otel_prefixcache.model.turn import Verdict
+
+_MEMORY: Final = 96 << 20
+_BRANCHES: Final = 4  # of a session's latest calls, any may be the one that a call goes on from
+_RECENT: Final = 16  # calls, and agents, that are looked at for a call of a new session
+_LAST_BLOCKS: Final = 3
+
+
+class Earlier(NamedTuple):
+    call: Call
+    sent: Sent
+    agent: list[Call]  # the calls of sessions that open alike, which share code and a cache
+
+
+class Lineage:
+    def __init__(self) -> None:
+        self._kept: BoundedMap[int, Earlier] = BoundedMap(_MEMORY)
+        self._sessions: dict[str, list[int]] = {}
+        self._recent: deque[int] = deque(maxlen=_RECENT)
+        self._openers: dict[int, int] = {}  # each agent's latest first turn, the latest last
+        self._by_head: dict[int, int] = {}
+
+    def earlier_turn(self, verdict: Verdict, prompt: Prompt) -> Earlier | None:
+        indexes = self._sessions.get(verdict.session_id) or (
+            self._recent if verdict.basis == "turn" else ()  # a fork that became a session
+        )
+        candidates = [each for index in reversed(indexes) if (each := self._kept.get(index))]
+        if len(candidates) < 2 or prompt.server_side:
+            return next(iter(candidates), None)
+        names = column(prompt.rows, "identity").tobytes()
+
+        def dropped(each: Earlier) -> int:
+            last = column(each.sent.prompt.rows, "identity")[-_LAST_BLOCKS:]
+            return sum(last[i : i + 1].tobytes() not in names for i in range(len(last)))
+
+        return min(candidates, key=dropped)
+
+    def like(self, verdict: Verdict, prompt: Prompt) -> Earlier | None:
+        """A recent first turn of the same agent."""
+        indexes = [self._by_head.get(_head(prompt), -1), *reversed(self._openers.values())]
+        candidates = [each for index in indexes if (each := self._kept.get(index))]
+        for each in candidates:
+            if same_head(each.sent.prompt, prompt) or differ_by_accident(each.sent.prompt, prompt):
+                return each
+        related = (each for each in candidates if heads_related(each.sent.prompt, prompt))
+        return next(related, None) if verdict.basis == "head" and verdict.miss else None
+
+    def add(self, session_id: str, taken: Earlier) -> None:
+        call, sent, agent = taken
+        prompt = sent.prompt
+        if call.continues:
+            taken = taken._replace(sent=replace(sent, prompt=replace(prompt, source=None)))
+        else:
+            self._by_head[_head(prompt)] = call.index
+            self._openers.pop(id(agent), None)
+            self._openers[id(agent)] = call.index
+            if len(self._openers) > _RECENT:
+                del self._openers[next(iter(self._openers))]
+        text = 0 if call.continues else 3 * prompt.size
+        self._kept.put(call.index, taken, 2 * len(prompt.rows) + prompt.envelope.weight + text)
+        own = self._sessions.get(session_id, [])
+        self._sessions[session_id] = [*own[1 - _BRANCHES :], call.index]
+        self._recent.append(call.index)
+
+
+def _head(prompt: Prompt) -> int:
+    return hash(prompt.digests_of(0, prompt.opening))
+
+
+def with_history(prompt: Prompt, earlier: Sent, index: int) -> Prompt:
+    """The prompt as the server builds it, when the request only adds to a history held there."""
+    old, envelope = earlier.prompt, prompt.envelope
+    size = BYTES_PER_TOKEN * ((earlier.usage and earlier.usage.output) or 1)
+    reply = ROW.pack(index, index, index, 0, size, size, ASSISTANT, TEXT, 0, 0)
+    added = prompt.rows[prompt.opening * ROW_BYTES :]
+    if envelope.inherits_head:
+        envelope = old.envelope
+    held = old.rows[len(old.envelope.rows) :]
+    rows = envelope.rows + held + reply + added
+    envelope = replace(envelope, continues=None, conversation=None)
+    whole = sum(column(rows, "size"))
+    return assemble(envelope, prompt.route, rows, whole - envelope.size, None)
