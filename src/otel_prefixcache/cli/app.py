@@ -67,6 +67,13 @@ def run(
         Path | None, typer.Option(metavar="FILE", help="Save the turns as OTLP JSON, for `report`.")
     ] = None,
     fail_on_miss: FailOnMiss = False,
+    proxy: Annotated[
+        bool,
+        typer.Option(
+            "--proxy",
+            help="Also see calls through a local proxy, for programs that no hook reaches.",
+        ),
+    ] = False,
 ) -> None:
     """Run a program, then report on its model calls.
 
@@ -74,7 +81,7 @@ def run(
     """
     from otel_prefixcache.cli import commands
 
-    sys.exit(commands.run(command, html, save, fail_on_miss))
+    sys.exit(commands.run(command, html, save, fail_on_miss, proxy))
 
 
 @app.command()
@@ -82,8 +89,9 @@ def report(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE",
-            help="OTLP JSON, a per-turn log or batch results. - is standard input.",
+            metavar="PATH",
+            help="Saved runs, logs, captures (HAR, cassettes, Claude Code transcripts) or folders "
+            "of them. - is standard input.",
         ),
     ],
     html: Html = None,

@@ -2,9 +2,7 @@
 
 import io
 import os
-import secrets
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import wraps
@@ -24,7 +22,7 @@ from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.report import progress, terminal, text
 from otel_prefixcache.report.findings import Place
 from otel_prefixcache.report.summary import Report, summarise
-from otel_prefixcache.settings import PREFIX, Settings
+from otel_prefixcache.settings import Settings
 
 FINE, FINDING, BAD_INPUT = 0, 1, 2
 _DOCTYPE = b"<!doctype html>"
@@ -85,33 +83,21 @@ def demo(html: Path | None, export: bool) -> int:
 
 
 @_command
-def run(command: list[str], html: Path | None, save: Path | None, fail_on_miss: bool) -> int:
-    from otel_prefixcache.cli.run import program
-    from otel_prefixcache.cli.run.analysis import Analysis
-    from otel_prefixcache.cli.run.listener import Listener
+def run(
+    command: list[str],
+    html: Path | None,
+    save: Path | None,
+    fail_on_miss: bool,
+    proxy: bool = False,
+) -> int:
+    from otel_prefixcache.cli.run.session import observe
 
     _check_outputs(html, save, [Path(word) for word in command])
-    settings, variables = Settings.load(), {}
-    if not settings.hash_key:
-        variables[f"{PREFIX}HASH_KEY"] = key = secrets.token_hex(32)
-        settings = msgspec.structs.replace(settings, hash_key=key)
-    analysis = Analysis(settings)
-    with naming(Path(tempfile.gettempdir())):  # where its socket goes
-        listener = Listener(analysis.take)
-    try:
-        code = program.execute(command, variables | listener.variables)
-    except OSError as error:
-        hint = ""
-        if command[0].endswith(".py") or " " in command[0]:
-            hint = ". Give the whole command, without quotes, as in: run -- python agent.py"
-        raise BadInput(f"cannot run {command[0]}: {error.strerror}{hint}") from None
-    finally:
-        listener.close()
-
+    code, analysis = observe(command, Settings.load(), proxy=proxy)
+    settings = analysis.settings
     with progress.spinner("Working out the report"):
         recording = analysis.finish()
-        recording.lost_calls, recording.unseen = listener.lost_calls, listener.unseen
-        summary = summarise(recording, analysis.settings)
+        summary = summarise(recording, settings)
     for warning in summary.warnings:
         _say("Warning", warning)
     if summary.verdict.calls or summary.verdict.unseen:
@@ -124,7 +110,8 @@ def run(command: list[str], html: Path | None, save: Path | None, fail_on_miss: 
         _say(
             "Warning",
             "no model calls were seen. They must be made with the anthropic or openai package, by "
-            "a Python that has otel-prefixcache installed and does not ignore PYTHONPATH",
+            "a Python that has otel-prefixcache installed and does not ignore PYTHONPATH"
+            + ("" if proxy else ". For any other program, add --proxy"),
         )
     if save:
         with naming(save), save.open("wb") as file:

@@ -4,10 +4,11 @@ import math
 import secrets
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from otel_prefixcache.engine.diff.changes import common_prefix
 from otel_prefixcache.logs.recording import Recording
@@ -19,6 +20,8 @@ from otel_prefixcache.model.turn import (
     Cost,
     Outcome,
     Pattern,
+    Remedy,
+    SourceKind,
     SourceLine,
     Task,
     TaskResult,
@@ -37,6 +40,8 @@ _GAPS_SPAN, _LOST_CALLS, _UNSEEN = (
     "prefixcache.run.lost_calls",
     "prefixcache.run.unseen",
 )
+# And these on a call's span. The remedies are JSON, and hold counts but no hash of any block.
+_FRAMEWORK, _REMEDIES = "prefixcache.run.framework", "prefixcache.run.remedies"
 _ONLY_OURS = {names.SESSION_ID, names.TOKENS_INPUT, names.TASK_RESULT, _LOST_CALLS}
 _server = lru_cache(maxsize=64)(Server)  # one object for all the spans that name it
 
@@ -142,12 +147,15 @@ class _Fields(Struct, gc=False):
     lost_calls: Count | None = field(default=None, name=_LOST_CALLS)
     unseen: tuple[str, ...] = field(default=(), name=_UNSEEN)
     task_result: TaskResult | None = field(default=None, name=names.TASK_RESULT)
-    source_kind: Literal["text", "call"] = field(default="call", name=names.SOURCE_KIND)
+    source_kind: SourceKind = field(default="call", name=names.SOURCE_KIND)
     source_file: str | None = field(default=None, name=names.SOURCE_FILE)
     source_line: Count = field(default=0, name=names.SOURCE_LINE)
+    framework: str | None = field(default=None, name=_FRAMEWORK)
+    remedies: str | None = field(default=None, name=_REMEDIES)
 
 
 _decode = msgspec.json.Decoder(_Export, strict=False).decode
+_decode_remedies = msgspec.json.Decoder(tuple[Remedy, ...]).decode
 
 
 def read(text: str) -> Iterator[tuple[str | None, Turn | Task | Gaps]]:
@@ -213,8 +221,20 @@ def _record(span: _Span) -> Turn | Task | Gaps:
         hashes={layer: str(values[key]) for layer, key in names.HASHES.items() if key in values},
         verdict=verdict,
         cost=None if f.usd is None else Cost(f.usd, f.wasted_usd or 0.0),
-        source=SourceLine(f.source_kind, f.source_file, f.source_line) if f.source_file else None,
+        source=None
+        if f.source_file is None
+        else SourceLine(f.source_kind, f.source_file, f.source_line),
+        framework=f.framework,
+        remedies=_remedies(f.remedies) if f.remedies else (),
     )
+
+
+def _remedies(text: str) -> tuple[Remedy, ...]:
+    remedies = _decode_remedies(text)
+    for usage in (each.usage for each in remedies if each.usage):
+        counts = usage.input, usage.cache_read, usage.cache_creation, usage.output
+        msgspec.convert((*counts, usage.cache_creation_long), list[Count | None])
+    return remedies
 
 
 def lines(recording: Recording, excerpts: bool) -> Iterator[bytes]:
@@ -234,9 +254,21 @@ def turn_line(turn: Turn, excerpts: bool) -> bytes:
         values[names.SOURCE_KIND] = source.kind
         values[names.SOURCE_FILE] = source.file
         values[names.SOURCE_LINE] = source.line
+    if turn.framework:
+        values[_FRAMEWORK] = turn.framework
+    if turn.remedies:
+        remedies = [_shareable(remedy, excerpts) for remedy in turn.remedies]
+        values[_REMEDIES] = msgspec.json.encode(remedies).decode()
     started = turn.started or 0
     ended = started + (turn.duration or 0)
     return _line(f"chat {turn.model or ''}".strip(), _CLIENT, started, ended, values)
+
+
+def _shareable(remedy: Remedy, excerpts: bool) -> Remedy:
+    found, source = remedy.found, remedy.source
+    if found and not excerpts:
+        found = replace(found, excerpt=None)
+    return replace(remedy, found=found, source=source and replace(source, code=None))
 
 
 def _task_line(task: Task) -> bytes:

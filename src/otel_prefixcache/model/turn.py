@@ -14,6 +14,9 @@ Pattern = Literal["healthy", "flat_zero", "sawtooth", "steady_decline", "undeter
 Basis = Literal["turn", "head", "request"]
 # How much of a resent history was read from the cache.
 Reach = Literal["all", "most", "head", "none"]
+# A line made the changing text, changed what was already sent, or only made the call. With `none`,
+# no line of the user's own was found.
+SourceKind = Literal["text", "edit", "call", "none"]
 TaskResult = Literal["succeeded", "failed"]
 
 
@@ -44,10 +47,14 @@ class Cost(Struct, frozen=True, gc=False):
 class SourceLine(Struct, frozen=True, gc=False):
     """A line of the user's program that a miss is blamed on."""
 
-    kind: Literal["text", "call"]  # it made the changing text, or it only made the call
+    kind: SourceKind
     file: str
     line: int
     code: str | None = None  # may quote the prompt, so it is treated as an excerpt
+
+    @property
+    def is_guilty(self) -> bool:
+        return self.kind in ("text", "edit")
 
 
 class Fault(Struct, frozen=True, gc=False):
@@ -91,7 +98,7 @@ class Turn(Struct, frozen=True, kw_only=True, gc=False):
     verdict: Verdict | None = None  # None for a failed call, or a request that was not read
     cost: Cost | None = None  # None for an unknown model
     source: SourceLine | None = None  # only the commands look for it
-    frameworks: tuple[str, ...] = ()  # through which the call was made; likewise
+    framework: str | None = None  # through which the call was made; likewise
     remedies: tuple[Remedy, ...] = ()  # in the order of the fixes; likewise
 
     @property

@@ -6,14 +6,20 @@ from collections.abc import Hashable, Iterable, Mapping
 
 from msgspec import Struct
 
-from otel_prefixcache.engine.verdict.causes import CAUSES
 from otel_prefixcache.logs.recording import grouped, known_sum
 from otel_prefixcache.model.breaks import Break, Change, Excerpt, Layer
 from otel_prefixcache.model.turn import SourceLine, Turn
 from otel_prefixcache.report import text
+from otel_prefixcache.report.advice import advice_for
 from otel_prefixcache.report.latency import Fit
 
 _MAX_PLACES = 20
+_ROLES = {
+    "text": "makes the changing text",
+    "edit": "changes what was already sent",
+    "call": "makes the call",
+    "none": "none found in your own code",
+}
 _Missed = tuple[Turn, Break]
 
 
@@ -30,9 +36,17 @@ class Place(Struct, kw_only=True):
     offset: int | None
     excerpt: Excerpt | None
     source: SourceLine | None
+    framework: str | None = None
+    model: str | None = None
 
     @classmethod
-    def of(cls, miss: Break, source: SourceLine | None = None) -> "Place":
+    def of(
+        cls,
+        miss: Break,
+        source: SourceLine | None = None,
+        framework: str | None = None,
+        model: str | None = None,
+    ) -> "Place":
         return cls(
             layer=miss.layer,
             change=miss.change,
@@ -40,7 +54,12 @@ class Place(Struct, kw_only=True):
             offset=miss.offset,
             excerpt=miss.excerpt,
             source=source,
+            framework=framework,
+            model=model,
         )
+
+    def advice(self, cause: str) -> str:
+        return advice_for(cause, self.framework, self.change, self.source, self.model)
 
     @property
     def where(self) -> str:
@@ -49,11 +68,11 @@ class Place(Struct, kw_only=True):
 
     @property
     def blamed(self) -> tuple[str, str] | None:
-        """The file and line, and which of the two kinds of line it is."""
+        """The file and line, and the part that it plays."""
         if not self.source:
             return None
-        role = "makes the changing text" if self.source.kind == "text" else "makes the call"
-        return text.printable(f"{self.source.file}:{self.source.line}"), role
+        location = self.source.file and f"{self.source.file}:{self.source.line}"
+        return text.printable(location), _ROLES[self.source.kind]
 
 
 class Finding(Struct, kw_only=True):
@@ -103,11 +122,6 @@ class Finding(Struct, kw_only=True):
         return text.printable(text.joined([*reasons, lost and f"{text.count(lost, 'token')} lost"]))
 
 
-def advice_for(cause: str) -> str:
-    known = CAUSES.get(cause)
-    return known.advice if known else "This version of otel-prefixcache does not know this cause."
-
-
 def find(calls: Iterable[Turn], fits: Mapping[str | None, Fit | None]) -> list[Finding]:
     """One finding for each cause, ranked by dollars wasted and then by tokens lost."""
     missed = [(call, call.verdict.miss) for call in calls if call.verdict and call.verdict.miss]
@@ -134,7 +148,7 @@ def _finding(cause: str, group: list[_Missed], fits: Mapping[str | None, Fit | N
         lost_s=known_sum(
             fit.prefill_s_per_token * call.missed for call in calls if (fit := fits.get(call.model))
         ),
-        advice=advice_for(cause),
+        advice=places[0].advice(cause),
         provider_reasons=dict(Counter(r.provider_reason for r in replies if r.provider_reason)),
         provider_missed_tokens=sum(reply.provider_missed or 0 for reply in replies) or None,
         places=places[:_MAX_PLACES],
@@ -149,7 +163,7 @@ def _causes_behind(call: Turn) -> Iterable[str]:
 
 def _likeness(missed: _Missed) -> Hashable:
     call, miss = missed
-    if call.source and call.source.kind == "text":
+    if call.source and call.source.is_guilty:
         return call.source
     # One bug in the history shows at a later message on every turn.
     return re.sub(r"\d+", "", miss.path or ""), miss.change, call.source
@@ -157,7 +171,7 @@ def _likeness(missed: _Missed) -> Hashable:
 
 def _place(alike: list[_Missed]) -> Place:
     call, miss = alike[0]
-    place = Place.of(miss, call.source)
+    place = Place.of(miss, call.source, call.framework, call.model)
     place.misses, place.missed_tokens = len(alike), sum(each.missed for each, _ in alike)
     if call.verdict:
         place.session, place.turn = call.verdict.session_id, call.verdict.turn

@@ -11,7 +11,7 @@ from otel_prefixcache.logs.recording import grouped
 from otel_prefixcache.model.breaks import Change
 from otel_prefixcache.model.turn import Fault, Remedy, Turn
 from otel_prefixcache.report import text
-from otel_prefixcache.report.findings import Place, advice_for
+from otel_prefixcache.report.findings import Place
 from otel_prefixcache.report.latency import Fit
 from otel_prefixcache.report.money import per_thousand
 
@@ -164,11 +164,9 @@ def _is_hidden(call: Turn, remedy: Remedy) -> bool:
 
 def _fix(step: _Step) -> Fix:
     # The occurrence that names the guilty line is the most use.
-    call, told = max(
-        step.shown, key=lambda pair: bool(pair[1].source and pair[1].source.kind == "text")
-    )
+    call, told = max(step.shown, key=lambda pair: bool(pair[1].source and pair[1].source.is_guilty))
     assert told.found
-    place = Place.of(told.found, told.source)
+    place = Place.of(told.found, told.source, call.framework, call.model)
     place.misses = len(step.shown)
     place.missed_tokens = sum(each.missed for each, r in step.shown if not _is_hidden(each, r))
     if call.verdict:
@@ -177,7 +175,7 @@ def _fix(step: _Step) -> Fix:
     return Fix(
         cause=step.fault.cause,
         path=told.found.path,
-        advice=advice_for(step.fault.cause),
+        advice=place.advice(step.fault.cause),
         policy=told.policy if step.effect else None,
         turns=len(step.shown),
         hidden_turns=sum(_is_hidden(*pair) for pair in step.shown),

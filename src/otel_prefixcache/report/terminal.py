@@ -10,10 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from otel_prefixcache.report import tables, text
-from otel_prefixcache.report.findings import Finding, Place, advice_for
+from otel_prefixcache.report.findings import Finding, Place
+from otel_prefixcache.report.fixes import Fix
 from otel_prefixcache.report.summary import Report
 
 _MAX_SESSIONS = 20
+_MAX_FIXES = 12
 _MAX_PLACES = 3
 _SPARK_WIDTH = 12
 _INDENT, _LABEL = 3, 9
@@ -30,9 +32,13 @@ def show(report: Report, console: Console) -> None:
     verdict = report.verdict
     colour = {"broken": "red", "healthy": "green"}.get(verdict.status, "yellow")
     _paragraph(console, Text(verdict.headline, f"bold {colour}"))
+    if report.fixes:
+        _plan(report, console)
+        console.print()
     for sentence in verdict.details:
         _paragraph(console, Text(sentence))
-    console.print()
+    if verdict.details or not report.fixes:
+        console.print()
     _paragraph(console, Text(tables.overview(report), "bold"))
     if partial := tables.partial_totals(report):
         _paragraph(console, Text(partial, "dim"))
@@ -40,18 +46,50 @@ def show(report: Report, console: Console) -> None:
         console.print()
         _sessions(report, console)
     if report.findings:
-        _heading(console, "Findings, by tokens lost")
-        for rank, finding in enumerate(report.findings, 1):
-            _finding(console, rank, finding)
+        _heading(console, tables.FINDINGS_TITLE)
+        for finding in report.findings:
+            _finding(console, finding)
     if notes := tables.notes(report):
         _heading(console, "Notes")
         _fields(console, [("*", Text(sentence)) for sentence in notes], 0, 2)
     for title, rows in tables.by_model(report):
         console.print()
-        table = _table(title, *rows[0][1:])
-        for row in rows[1:]:
-            table.add_row(*map(Text, row))
-        console.print(table)
+        _columns(console, rows, left=[title])
+
+
+def _plan(report: Report, console: Console) -> None:
+    console.print()
+    _paragraph(console, Text(tables.plan_title(report), "bold"))
+    header, *rows = tables.plan(report)
+    if set(header) - {"Step", "Fix", "Source"}:
+        console.print()
+        _columns(console, [header, *rows[: 1 + _MAX_FIXES]], left=("Step", "Fix", "Source"))
+    for step, fix in enumerate(report.fixes[:_MAX_FIXES], 1):
+        _fix(console, step, fix)
+    if more := len(report.fixes[_MAX_FIXES:]):
+        console.print(f"\nand {text.count(more, 'more step')}, which the page and the JSON list.")
+
+
+def _fix(console: Console, step: int, fix: Fix) -> None:
+    title = Text.assemble(f"\n{step}. ", (text.printable(fix.cause), "bold red"))
+    console.print(title.append(f": {fix.size}"))
+    rows = [*_place(fix.place, console.width), ("fix", Text(fix.advice))]
+    if fix.policy:
+        rows.append(("assumes", Text(text.printable(fix.policy))))
+    _fields(console, rows)
+
+
+def _columns(console: Console, rows: list[list[str]], left: Sequence[str]) -> None:
+    """A table whose first row is its header. Text that is too wide folds, and figures never do."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for header in rows[0]:
+        if header in left:
+            table.add_column(header, overflow="fold")
+        else:
+            table.add_column(header, justify="right", no_wrap=True)
+    for row in rows[1:]:
+        table.add_row(*map(Text, row))
+    console.print(table)
 
 
 def _paragraph(console: Console, words: Text) -> None:
@@ -62,28 +100,30 @@ def _heading(console: Console, title: str) -> None:
     console.print(Text(f"\n{title}", "bold"))
 
 
-def _table(first: str, *others: str) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column(first, overflow="fold")
-    for header in others:
-        table.add_column(header, justify="right", no_wrap=True)
-    return table
-
-
 def _sessions(report: Report, console: Console) -> None:
     levels = "_.-=+*%#" if console.options.ascii_only else "▁▂▃▄▅▆▇█"
     table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
-    for header in ("Session", "Pattern", "Turns", "Hit ratio", "", "TTFT", "last"):
-        right = header in ("Turns", "", "last")
-        table.add_column(header, overflow="fold", justify="right" if right else "left")
     shown = report.sessions[:_MAX_SESSIONS]
+    priced = any(session.wasted_usd for session in shown)
+    for header in (
+        "Session",
+        "Pattern",
+        "Turns",
+        "Hit ratio",
+        "",
+        "TTFT",
+        "last",
+        *["Wasted"] * priced,
+    ):
+        right = header in ("Turns", "", "last", "Wasted")
+        table.add_column(header, overflow="fold", justify="right" if right else "left")
     curves = [report.curves[session.id] for session in shown]
     waits = [_squeeze([point.ttft for point in points]) for points in curves]
     # One scale for every row, or a healthy session's jitter would look like a climb.
     slowest = max([1.0, *(wait for row in waits for wait in row if wait)])
     rows = [
         [
-            Text(session.pattern, _COLOURS[session.pattern]),
+            Text(session.state, _COLOURS[session.pattern]),
             Text(text.tokens(session.turns)),
             Text(
                 _spark(_squeeze([p.hit_ratio for p in points]), 1, levels),
@@ -92,6 +132,7 @@ def _sessions(report: Report, console: Console) -> None:
             Text(text.percent(session.hit_ratio)),
             Text(_spark(wait, slowest, levels), "cyan"),
             Text(text.seconds(points[-1].ttft)),
+            *[Text(text.dollars(session.wasted_usd))] * priced,
         ]
         for session, points, wait in zip(shown, curves, waits, strict=True)
     ]
@@ -117,19 +158,21 @@ def _spark(values: list[float | None], top: float, levels: str) -> str:
     return "".join(" " if v is None else levels[round(v / top * (len(levels) - 1))] for v in values)
 
 
-def _finding(console: Console, rank: int, finding: Finding) -> None:
-    title = Text.assemble(f"\n{rank}. ", (text.printable(finding.cause), "bold red"))
-    console.print(title.append(f": {finding.size}"))
+def _finding(console: Console, finding: Finding) -> None:
+    """The plan has shown each excerpt and the advice, so this only counts."""
+    title = Text.assemble((text.printable(finding.cause), "bold red"), f": {finding.size}")
+    _paragraph(console, title)
     rows: list[tuple[str, Text]] = []
-    for place in finding.places[:_MAX_PLACES]:
-        rows += _place(place, console.width, counted=len(finding.places) > 1)
-    if others := finding.misses - sum(place.misses for place in finding.places[:_MAX_PLACES]):
-        rows.append(("also", Text(f"{text.count(others, 'turn')} elsewhere")))
+    if finding.place_count > 1:
+        for place in finding.places[:_MAX_PLACES]:
+            where = text.joined([place.where, place.blamed and place.blamed[0]]) or "no path"
+            rows.append(("where", Text(f"{where} ({text.count(place.misses, 'turn')})")))
+    if elsewhere := finding.elsewhere(_MAX_PLACES):
+        rows.append(("also", Text(elsewhere)))
     if finding.also:
         rows.append(("hides", Text(finding.hides)))
     if finding.provider_says:
         rows.append(("provider", Text(finding.provider_says)))
-    rows.append(("fix", Text(finding.advice)))
     _fields(console, rows)
 
 
@@ -138,16 +181,15 @@ def show_break(console: Console, cause: str, place: Place) -> None:
     rows = [
         ("cause", Text(cause, "bold red")),
         *_place(place, console.width),
-        ("fix", Text(advice_for(cause))),
+        ("fix", Text(place.advice(cause))),
     ]
     _fields(console, rows)
 
 
-def _place(place: Place, width: int, counted: bool = False) -> list[tuple[str, Text]]:
+def _place(place: Place, width: int) -> list[tuple[str, Text]]:
     rows = []
     if place.where:
-        turns = f" ({text.count(place.misses, 'turn')})" if counted else ""
-        rows.append(("where", Text(place.where + turns)))
+        rows.append(("where", Text(place.where)))
     if place.excerpt:
         room = max(20, width - _INDENT - _LABEL)
         sides = text.sides(place.excerpt)
@@ -166,7 +208,9 @@ def _place(place: Place, width: int, counted: bool = False) -> list[tuple[str, T
         rows.append(("", Text(" " * lead.cell_len + "^")))
     if place.source and place.blamed:
         location, role = place.blamed
-        rows.append(("source", Text.assemble((location, "bold cyan"), f" {role}")))
+        rows.append(
+            ("source", Text.assemble((location, "bold cyan"), f" {role}" if location else role))
+        )
         if place.source.code:
             rows.append(("", Text(text.printable(place.source.code[:160]), "dim")))
     return rows

@@ -7,6 +7,8 @@ from otel_prefixcache.cli.blame.search import Blamer
 from otel_prefixcache.cli.run.events import Event
 from otel_prefixcache.logs.collector import Collector
 from otel_prefixcache.logs.recording import Recording
+from otel_prefixcache.model.breaks import Break
+from otel_prefixcache.model.turn import SourceLine
 from otel_prefixcache.settings import Settings
 from otel_prefixcache.telemetry.observers import Unseen
 
@@ -50,5 +52,13 @@ class Analysis:
         calls, blamer = self.recording.calls, Blamer()
         for index, origin in self._origin_of.items():
             if (verdict := calls[index].verdict) and verdict.miss:
-                calls[index] = replace(calls[index], source=blamer.blame(verdict.miss, origin))
+                source = blamer.blame(verdict.miss, origin)
+                calls[index] = replace(calls[index], source=source, framework=origin.framework)
+
+        def blame(index: int, found: Break) -> SourceLine | None:
+            origin = self._origin_of.get(index)
+            return blamer.blame(found, origin) if origin else None
+
+        if self._collector:
+            self._collector.finish(blame)
         return self.recording

@@ -86,6 +86,8 @@ class Cache:
         else:
             read = self._anywhere(call, mended.served_as, request)
         whole = request.tokens(request.end)
+        if most := mended.served_as.rules.maximum:
+            read, covered = min(read, most), min(covered, most)
         return Outcome(
             whole, min(read, whole), covered, covered_long, request.tokens(request.opening)
         )
@@ -129,7 +131,9 @@ class Cache:
         # Prefixes of doubling length find the few earlier prompts that are worth comparing.
         lengths = {request.opening, *(1 << power for power in range(request.end.bit_length()))}
         keys = [request.key(blocks) for blocks in lengths if blocks]
-        earlier = {self._latest_with.get(key) for key in keys} | {call.parent and call.parent.index}
+        earlier = {self._latest_with.get(key) for key in keys} | {
+            call.parent.index if call.parent else None
+        }
         read = 0
         for index in earlier:
             found = None if index is None else self._prompts.get(index)

@@ -53,7 +53,7 @@ def splices(
     ending = common_prefix(before[::-1], after[::-1]) // DIGEST_BYTES
     names, new_names = names[: len(old) - ending], new_names[: len(new) - ending]
 
-    found = []
+    found: list[Splice] = []
     for at, dropped, there, inserted in _runs(names, new_names):
         found += _told_apart(
             earlier, later, Splice(old.start + at, dropped, new.start + there, inserted)

@@ -41,8 +41,8 @@ def with_remedies(turns: list[Turn], trace: Trace, blame: Blame | None = None) -
         several = {fault: maker for fault, maker in agent.makers.items() if len(makers[fault]) > 1}
         for index, remedies in agent.remedies(turns).items():
             for at, remedy in enumerate(remedies):
-                if maker := several.get(remedy.fault):
-                    remedies[at] = replace(remedy, fault=replace(remedy.fault, maker=maker))
+                if line := several.get(remedy.fault):
+                    remedies[at] = replace(remedy, fault=replace(remedy.fault, maker=line))
             turns[index] = replace(turns[index], remedies=tuple(remedies))
 
 
@@ -78,7 +78,7 @@ class _Agent:
             for fault, shown in self._shown.items()
             if (
                 lines := Counter(
-                    f"{s.file}:{s.line}" for _, s in shown.values() if s and s.kind == "text"
+                    f"{s.file}:{s.line}" for _, s in shown.values() if s and s.is_guilty
                 )
             )
         }
@@ -172,9 +172,8 @@ def _predicted(
     if call.reusable and recut:
         read = call.reusable if not call.continues else max(read, call.reusable)
         covered = mended.input if call.continues else min(covered, read)
-    elif not call.breaks or left:
-        if mended == as_run:
-            return usage
+    elif (left or not call.breaks) and mended == as_run:
+        return usage
     for found in left:
         if not _is_modelled(call, found):
             first = found is call.breaks[0]
