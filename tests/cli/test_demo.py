@@ -17,10 +17,25 @@ def test_it_shows_four_patterns_their_causes_and_the_guilty_lines(cli, tmp_path)
         "edited-context": "steady_decline",
     }
     causes = re.findall(r"^\d\. (\w+):", done.stdout, re.MULTILINE)
-    assert causes == ["system_changed", "context_changed", "ttl_expired"]
+    assert sorted(causes) == [
+        "context_changed",
+        "history_rewritten",
+        "system_changed",
+        "ttl_expired",
+    ]
+    assert causes.index("history_rewritten") == causes.index("system_changed") + 1
+    assert "history_rewritten: 8 turns, hidden behind another break" in done.stdout
+    ratios = [
+        int(n)
+        for n in re.findall(
+            r"^[\d ] +[A-Za-z].* (\d+)% +\$[\d.]+(?: +[\d.]+ s)? *$", done.stdout, re.MULTILINE
+        )
+    ]
+    assert len(ratios) == 5
+    assert ratios == sorted(set(ratios))
     source = Path(agents.__file__).read_text().splitlines()
     blamed = re.findall(r"agents\.py:(\d+)makesthechangingtext", "".join(done.stdout.split()))
-    assert [source[int(line) - 1].split()[0] for line in blamed] == ["system", "plan"]
+    assert {source[int(line) - 1].split()[0] for line in blamed} >= {"system", "plan"}
     assert "simulated provider" in (tmp_path / "page.html").read_text()
 
 

@@ -19,8 +19,12 @@ def test_the_report_agrees_with_the_provider_and_the_metrics(report, telemetry):
 
     result = report.json(MessageToJson(encode_spans(telemetry.spans)))
     assert [(s["id"], s["pattern"], s["causes"]) for s in result["sessions"]] == [
-        ("clock-in-prompt", "flat_zero", ["system_changed"]),
+        ("clock-in-prompt", "flat_zero", ["system_changed", "history_rewritten"]),
         ("slow-builds", "sawtooth", ["ttl_expired"]),
+    ]
+    # Spans hold no rows, so their plan has every break and no prediction.
+    assert [(f["cause"], f["hit_ratio"], f["cost_usd"]) for f in result["fixes"]] == [
+        (cause, None, None) for cause in ("system_changed", "history_rewritten", "ttl_expired")
     ]
     totals = result["totals"]
     assert totals["input_tokens"] == sum(call.input_tokens for call in provider.calls)

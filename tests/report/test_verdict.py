@@ -61,11 +61,9 @@ def test_every_call_is_judged_or_has_a_reason(report):
         | {"nothing_earlier": 3, "too_short": 2, "plain_log": 12},
         "unseen": [],
     }
-    assert report(spans, log()).out.startswith(
-        "Broken: 1 session, with a miss in 1 of the 3 calls judged.\n"
-        "Healthy: 2 sessions, 2 calls that read the cache.\n"
-        "Not judged: 25 of 28 calls"
-    )
+    out = report(spans, log()).out
+    assert out.startswith("Broken: 1 session, with a miss in 1 of the 3 calls judged.\n\nFix plan")
+    assert "\nHealthy: 2 sessions, 2 calls with no miss.\nNot judged: 25 of 28 calls" in out
 
 
 def test_no_misses_is_said_only_of_the_calls_judged(report):

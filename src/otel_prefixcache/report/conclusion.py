@@ -67,7 +67,7 @@ class Conclusion(Struct, kw_only=True):
             healthy = [
                 self.healthy_sessions and text.count(self.healthy_sessions, "session"),
                 self.judged > self.misses
-                and f"{text.count(self.judged - self.misses, 'call')} that read the cache",
+                and f"{text.count(self.judged - self.misses, 'call')} with no miss",
             ]
             sentences.append(f"Healthy: {text.joined(healthy)}.")
         if self.estimated:
@@ -100,6 +100,8 @@ def why_not_judged(turn: Turn) -> str | None:
         return "no_usage"
     if verdict.outcome == "too_short":
         return "too_short"
+    if verdict.basis == "turn":
+        return None  # an erratic cache may read nothing, and that is no miss
     # A first call that reads something is a hit, though nothing shows that it read all it could.
     # Spans of version 0.1 have no basis, so there the turn number tells.
     compared = verdict.basis or verdict.turn > 1

@@ -59,7 +59,7 @@ class Place(Struct, kw_only=True):
         )
 
     def advice(self, cause: str) -> str:
-        return advice_for(cause, self.framework, self.change, self.source, self.model)
+        return advice_for(cause, self.framework, self.change, self.source)
 
     @property
     def where(self) -> str:

@@ -1,5 +1,6 @@
 """The fix plan: each call's remedies, summed into steps for the whole run."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -42,7 +43,8 @@ class Fix(Struct, kw_only=True):
 
     @property
     def location(self) -> str:
-        return self.place.blamed[0] if self.place.blamed else ""
+        """The file's own name and the line, short enough for a table."""
+        return os.path.basename(self.place.blamed[0]) if self.place.blamed else ""
 
 
 class Tally(Struct):

@@ -118,11 +118,7 @@ def _describe(name: str, points: list[Point], rules: RuleBook) -> SessionSummary
 
 
 def _pattern(points: list[Point], rules: RuleBook) -> Pattern:
-    # One process that followed the whole session knows best, even if spans were sampled away.
-    last = points[-1].call
-    if last and last.verdict and _ascending(points):
-        return last.verdict.pattern
-    if last:
+    if points[-1].call:
         return pattern_of((point.call for point in points if point.call), rules)
     return pattern_of_counts(
         [

@@ -84,7 +84,7 @@ def _columns(console: Console, rows: list[list[str]], left: Sequence[str]) -> No
     table = Table(box=None, pad_edge=False, header_style="bold")
     for header in rows[0]:
         if header in left:
-            table.add_column(header, overflow="fold")
+            table.add_column(header, overflow="fold", no_wrap=header == "Fix")
         else:
             table.add_column(header, justify="right", no_wrap=True)
     for row in rows[1:]:

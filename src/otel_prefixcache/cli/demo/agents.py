@@ -1,4 +1,4 @@
-"""Four small agents, one for each pattern. Three of them have a common mistake."""
+"""Four small agents, one for each pattern. Three of them have common mistakes."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -8,15 +8,18 @@ from otel_prefixcache.testing import SimulatedProvider
 
 TURNS = 12
 CLAUDE, GPT = "claude-sonnet-5-5", "gpt-5.5"
-RULES = "You maintain a Python service. Follow the team's handbook.\n" + "\n".join(
-    f"Rule {number}: keep changes to module_{number} small, tested and documented."
-    for number in range(1, 301)
-)
 TOOLS = [
     {"name": name, "description": about, "input_schema": {"type": "object"}}
     for name, about in [("read_file", "Read a file."), ("run_tests", "Run the test suite.")]
 ]
 Message = dict[str, Any]
+
+
+def handbook(job: str) -> str:
+    return f"You {job} for a Python service. Follow the team's handbook.\n" + "\n".join(
+        f"Rule {number}: as you {job}, keep module_{number} small and tested."
+        for number in range(1, 301)
+    )
 
 
 def step(task: str, turn: int) -> Message:
@@ -41,18 +44,20 @@ def append_only(provider: SimulatedProvider) -> None:
     client, history = provider.anthropic(), []
     for turn in range(1, TURNS + 1):
         history.append(step("review", turn))
-        history.append(ask_claude(client, f"You review code. {RULES}", history))
+        history.append(ask_claude(client, handbook("review code"), history))
         provider.clock.advance(8)
 
 
 def clock_in_prompt(provider: SimulatedProvider) -> None:
-    """Tells the model the time, at the very top of the prompt."""
+    """Tells the model the time, at the very top of the prompt, and shortens old test output."""
     client, history = provider.anthropic(), []
-    started = datetime.now()
+    started, rules = datetime.now(), handbook("fix bugs")
     for turn in range(1, TURNS + 1):
         now = started + timedelta(seconds=provider.clock.now())
-        system = f"Current time: {now:%Y-%m-%d %H:%M:%S}\n{RULES}"
+        system = f"Current time: {now:%Y-%m-%d %H:%M:%S}\n{rules}"
         history.append(step("bugfix", turn))
+        for old in history[2:-6:2]:
+            old["content"] = old["content"][:200] + " [truncated]"
         history.append(ask_claude(client, system, history))
         provider.clock.advance(8)
 
@@ -62,7 +67,7 @@ def slow_builds(provider: SimulatedProvider) -> None:
     client, history = provider.anthropic(), []
     for turn in range(1, TURNS + 1):
         history.append(step("release", turn))
-        history.append(ask_claude(client, f"You cut releases. {RULES}", history))
+        history.append(ask_claude(client, handbook("cut releases"), history))
         provider.clock.advance(420 if turn % 3 == 0 else 8)
 
 
@@ -75,7 +80,7 @@ def edited_context(provider: SimulatedProvider) -> None:
         stream = client.chat.completions.create(
             model=GPT,
             messages=[
-                {"role": "system", "content": RULES},
+                {"role": "system", "content": handbook("migrate data")},
                 {"role": "user", "content": plan},
                 *history,
             ],

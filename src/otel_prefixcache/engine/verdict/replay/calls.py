@@ -33,6 +33,7 @@ class Call(Struct, kw_only=True, eq=False):
     index: int  # among the run's calls
     parent: "Call | None"  # the session's earlier turn, or the agent's latest first turn
     continues: bool  # the parent is its earlier turn
+    goes_on: bool = False  # a later turn follows it
     model: str | None
     rules: Rules
     usage: Usage | None  # of one pass over the prompt
@@ -50,7 +51,17 @@ class Call(Struct, kw_only=True, eq=False):
     marks: list[tuple[int, int]]  # how many blocks each breakpoint covers, and its kind
     volatile: int = 0  # how many blocks at its end the next turn drops
 
-    breaks: tuple[Break, ...] = ()  # the one that was reported first
+    breaks: tuple[Break, ...] = ()  # those of the verdict, its miss first
+    hidden: tuple[Break, ...] = ()  # further faults of markers and timing
     signs: tuple[tuple[Sign, Break, bool], ...] = ()  # True if the break names that very change
     same_start: dict[int, int] = {}  # by digest, how many bytes an edited block begins as before
     reusable: int | None = None  # the tokens that the verdict expected it to read
+
+    @property
+    def is_one_shot(self) -> bool:
+        return not (self.continues or self.goes_on)
+
+    @property
+    def every_break(self) -> tuple[Break, ...]:
+        """A session's first turn is not at fault for a marker that its second turn reads."""
+        return self.breaks + (self.hidden if self.continues or not self.goes_on else ())

@@ -62,7 +62,7 @@ class _Agent:
         named: dict[Sign, set[Fault]] = defaultdict(set)
         likely: dict[Sign, set[Fault]] = {}
         for call in calls:
-            for found in reversed(call.breaks):
+            for found in reversed(call.every_break):
                 self._shown[fault_of(found)][call.index] = found, blame and blame(call.index, found)
                 if found.cause == "ttl_expired" and call.at_markers:
                     self._hours = longer_lifetime(call.model)
@@ -164,14 +164,15 @@ def _predicted(
     usage = call.usage
     if usage is None or usage.cache_read is None:
         return usage
-    left = [each for each in call.breaks if fault_of(each) not in made]
+    left = [each for each in call.every_break if fault_of(each) not in made]
     read = mended.read if mended.read < as_run.read else max(mended.read, usage.cache_read)
     covered = mended.covered
-    # Rows cannot show a block being cut in two, so there the verdict's own estimate is used.
-    recut = call.reusable and not left and _is_recut(call)
-    if call.reusable and recut:
-        read = call.reusable if not call.continues else max(read, call.reusable)
-        covered = mended.input if call.continues else min(covered, read)
+    if call.reusable and not left and _is_recut(call):
+        # Rows cannot show a block being cut in two, so here the verdict's own estimate is used.
+        if call.continues:
+            read, covered = max(read, call.reusable), max(covered, call.reusable)
+        else:
+            read, covered = call.reusable, min(covered, call.reusable)
     elif (left or not call.breaks) and mended == as_run:
         return usage
     for found in left:
@@ -190,7 +191,7 @@ def _predicted(
 
 def _is_recut(call: Call) -> bool:
     causes = {each.cause for each in call.breaks}
-    return not call.continues or causes == {"breakpoint_on_volatile"}
+    return call.is_one_shot or (call.continues and causes == {"breakpoint_on_volatile"})
 
 
 def _is_modelled(call: Call, found: Break) -> bool:

@@ -108,6 +108,7 @@ def _relate(call: Call, sent: Sent, earlier: Earlier, verdict: Verdict) -> None:
         old, range(tools, old.opening), new, range(new.envelope.tool_count, new.opening)
     )
     if call.continues:
+        parent.goes_on = True
         stable = compare_prompts(old, new).stable
         in_messages, kept = splices(
             old, range(old.opening, stable), new, range(new.opening, new.end), open_ended=True
@@ -153,7 +154,7 @@ def _relate(call: Call, sent: Sent, earlier: Earlier, verdict: Verdict) -> None:
         known = {each.cause for each in call.breaks}
         known.update(MARKER_FAULTS if known.intersection(MARKER_FAULTS) else ())
         hidden = hidden_breaks(earlier.sent, sent, stable, kept, call.reusable, call.rules)
-        call.breaks += tuple(each for each in hidden if each.cause not in known)
+        call.hidden = tuple(each for each in hidden if each.cause not in known)
 
 
 def _joined(changes: list[tuple[Splice, Sign]]) -> list[tuple[Splice, Sign]]:
