@@ -57,7 +57,7 @@ def all_keys(prompt: Prompt, name: str | None) -> list[int]:
     store = _Recording()
     Finder(store).find(prompt, name)
     if not prompt.server_side:
-        find_lookalikes(store, prompt)
+        find_lookalikes(store, prompt, name)
     return list(store.asked)
 
 

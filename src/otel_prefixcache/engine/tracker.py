@@ -11,8 +11,7 @@ from otel_prefixcache.engine.diff.blocks import length, reply_start, same_head, 
 from otel_prefixcache.engine.diff.heads import differ_by_accident
 from otel_prefixcache.engine.sessions.finder import Finder
 from otel_prefixcache.engine.sessions.keys import filing_keys, name_key
-from otel_prefixcache.engine.sessions.lookalikes import Lookalikes, find_lookalikes
-from otel_prefixcache.engine.sessions.replies import grows_in_one_block
+from otel_prefixcache.engine.sessions.lookalikes import find_lookalikes
 from otel_prefixcache.engine.verdict.placement import Placement, begin, follow
 from otel_prefixcache.engine.verdict.rules import RuleBook, Rules
 from otel_prefixcache.engine.verdict.step import Step, step
@@ -24,8 +23,6 @@ from otel_prefixcache.store.memory import MemoryStore
 
 _MOST_UNFINISHED: Final = 4  # that one call looks at
 _ATTEMPTS: Final = 3  # to move a branch on while other threads do the same
-_SMALL_TRANSCRIPT: Final = 2000  # bytes; too few to be found by their text
-_NOTHING_ALIKE: Final = Lookalikes(None, True, [], ())
 
 
 class Answered(NamedTuple):
@@ -87,10 +84,11 @@ class Tracker:
         state = self._finder.find(prompt, name)
         if state and (placement := continuing(state, grown=False)):
             return placement
-        lookalikes = _NOTHING_ALIKE if prompt.server_side else find_lookalikes(self.store, prompt)
-        transcript = _transcript_of(prompt, name, lookalikes)
+        lookalikes = find_lookalikes(self.store, prompt, name)
+        kept, transcript = lookalikes.growth
         if transcript and (placement := continuing(transcript, grown=True)):
-            return replace(placement, state=replace(placement.state, likeness_keys=lookalikes.keys))
+            state = replace(placement.state, likeness_keys=lookalikes.keys, kept=kept)
+            return replace(placement, state=state)
         return begin(sent, name, namesakes, lookalikes, rules, new_id)
 
     def _file_previous_turn(self, call: Answered, unfinished: Iterable[Answered]) -> bool:
@@ -122,19 +120,6 @@ def _may_have_skipped(placement: Placement, prompt: Prompt) -> bool:
     # Many users open with the same words, so a first turn is known by its reply.
     leads = set(placement.state.reply.leads)
     return not old.has_history and leads.isdisjoint(prompt.column("lead", start, prompt.open_end))
-
-
-def _transcript_of(prompt: Prompt, name: str | None, lookalikes: Lookalikes) -> SessionState | None:
-    """The branch whose latest prompt has grown into this one inside a single block."""
-    candidates = list(lookalikes.similar)
-    like = lookalikes.same_head
-    if (
-        like
-        and like.latest.prompt.size - like.latest.prompt.size_of(0, prompt.opening)
-        < _SMALL_TRANSCRIPT
-    ):
-        candidates.append(like)
-    return next((s for s in candidates if s.name == name and grows_in_one_block(s, prompt)), None)
 
 
 def _is_answered_in(other: Answered, later: Prompt) -> bool:

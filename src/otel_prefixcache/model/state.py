@@ -77,6 +77,7 @@ class Habits(Struct, frozen=True, kw_only=True, gc=False):
     """What a session's server has shown of itself."""
 
     reports_reads: bool = False  # so a reply without that count read nothing
+    miscounts: bool | None = None  # it has reads on the wrong side of its input count
     grid: int = 0  # all its reads have been whole multiples of this apart
     keeps_late_system: bool = False  # a system message in mid-history cost nothing
 
@@ -118,6 +119,9 @@ class SessionState(Struct, frozen=True, kw_only=True, gc=False):
     habits: Habits = Habits()
     # For judging other sessions' first calls:
     likeness_keys: tuple[int, ...] = ()  # shared with calls that open with much the same text
+    kept: int = (
+        0  # characters that its text shared with such a call; more each time is a transcript
+    )
     one_shot: bool = True  # no call with this head is known to have opened a session
     since: float | None = None  # when the present run of first calls with this head began
     variants: int = 0  # first calls in a row that had its fixed text, each behind something new

@@ -11,6 +11,7 @@ from otel_prefixcache.engine.diff.changes import (
     difference_of,
     presence,
 )
+from otel_prefixcache.engine.diff.prints import change_since
 from otel_prefixcache.model.breaks import Break, Change, Layer
 from otel_prefixcache.model.prompt import ASSISTANT, DIGEST_BYTES, Prompt
 
@@ -94,13 +95,17 @@ def describe(
     if change == "added":
         return presence(new.path, None, new.text())
     if old is None:
-        return Difference(new.path, None, change or "edited", None)
+        change = change or _change_by_print(earlier, at, later, there) or "edited"
+        return Difference(new.path, None, change, None, 0.0 if change in MECHANICAL else 1.0)
     difference = difference_of(new.contrast(old))
     return Difference(new.path, None, change, difference.excerpt) if change else difference
 
 
 def slight_edit(earlier: Prompt, at: int, later: Prompt, there: int) -> Change | None:
     """The kind of change between two blocks that are nearly the same."""
+    if not earlier.source:
+        change = _change_by_print(earlier, at, later, there)
+        return change if change in MECHANICAL else None
     if not (earlier.source and later.source and at < earlier.end and there < later.end):
         return None
     old, new = earlier.source.block(at), later.source.block(there)
@@ -138,3 +143,11 @@ def as_break(cause: str, layer: Layer, difference: Difference, at: int) -> Break
     # With the earlier bytes gone, the kind of edit to a text is unknown.
     known = excerpt is not None or change != "edited" or layer == "settings"
     return Break(cause, layer, change if known else None, path or None, offset, excerpt, at)
+
+
+def _change_by_print(earlier: Prompt, at: int, later: Prompt, there: int) -> Change | None:
+    if not (earlier.prints and later.source and at < earlier.end and there < later.end):
+        return None
+    return change_since(
+        earlier.prints.get(earlier.row(at).digest), later.source.block(there).text()
+    )

@@ -1,12 +1,14 @@
 """What a later prompt kept of an earlier one, and every change that breaks it."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from otel_prefixcache.engine.diff.blocks import describe, same_head, shared_blocks
 from otel_prefixcache.engine.diff.changes import MECHANICAL
-from otel_prefixcache.engine.diff.conversations import alignment, conversation_breaks
+from otel_prefixcache.engine.diff.conversations import alignment, conversation_breaks, says_summary
 from otel_prefixcache.engine.diff.heads import system_breaks, tools_breaks
 from otel_prefixcache.engine.diff.options import image_break, model_break, setting_breaks
+from otel_prefixcache.engine.diff.stretches import first_difference
 from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.model.prompt import ASSISTANT, RESULT, Prompt, column
 
@@ -26,15 +28,28 @@ class Comparison(Struct, frozen=True, gc=False):
     def breaks(self) -> tuple[Break, ...]:
         """In cache order. Each layer is aligned by itself, so one break hides no other."""
         earlier, later = self.earlier, self.later
+        system = () if self.same_head else system_breaks(earlier, later)
+        conversation = conversation_breaks(earlier, later, self.shared, self.stable)
+        if conversation and conversation[0].cause == "history_trimmed" and self._has_new_summary():
+            system = [replace(each, cause="compaction") for each in system]
+            del conversation[0]
         return (
             *model_break(earlier, later),
             *setting_breaks(earlier, later, "scope"),
             *(() if self.same_head else tools_breaks(earlier, later)),
             *setting_breaks(earlier, later, "system"),
-            *(() if self.same_head else system_breaks(earlier, later)),
+            *system,
             *setting_breaks(earlier, later, "history"),
             *(self.image_break() if later.envelope.traits.images_are_a_setting else ()),
-            *conversation_breaks(earlier, later, self.shared, self.stable),
+            *conversation,
+        )
+
+    def _has_new_summary(self) -> bool:
+        """Whether the heads differ only in a last system block, after others, that is a summary."""
+        last = self.later.opening - 1
+        only_change = first_difference(self.earlier, self.later) == last
+        return (
+            only_change and last > self.later.envelope.tool_count and says_summary(self.later, last)
         )
 
     def image_break(self) -> tuple[Break, ...]:

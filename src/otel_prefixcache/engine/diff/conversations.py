@@ -18,7 +18,9 @@ from otel_prefixcache.model.prompt import (
     Prompt,
 )
 
-_SAYS_SUMMARY: Final = re.compile(r"summar|compact|recap", re.IGNORECASE)
+_SAYS_SUMMARY: Final = re.compile(
+    r"summar|compact|recap|so far|(?:earlier|previous).{0,12} (?:chat|conversation)", re.IGNORECASE
+)
 _TITLE: Final = 300  # characters in which a summary says that it is one
 _MOST_SPLICES: Final = 4
 _SUMMARY_SIZE: Final = 250  # anything shorter that replaces messages is a notice, unless it says so

@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from otel_prefixcache.engine.diff.changes import common_prefix, common_suffix
-from otel_prefixcache.model.prompt import DIGEST_BYTES, TEXT, Prompt
+from otel_prefixcache.model.prompt import DIGEST_BYTES, RESULT, TEXT, Prompt
 
 # Text is cut where it has one of these bytes, so that the pieces stay the same when it shifts.
 # Each is about one byte in a hundred: in Latin scripts, in other scripts, and in lists.
@@ -13,6 +13,7 @@ _CUTS: Final = bytes.maketrans(b"\x80\n", b"vv")
 _SHORTEST_PIECE: Final = 24  # bytes; shorter ones recur by chance
 _WINDOW: Final = 24_000  # characters from each end of a text that are cut into pieces
 _SAMPLES: Final = 8
+TEXT_FORMS: Final = (TEXT, RESULT)
 _EDGE: Final = 64  # characters
 _MOST_COMPARED: Final = 3  # blocks that differ
 
@@ -33,9 +34,14 @@ def sketch(text: str) -> list[int]:
     return edges + [min(hashes[start : start + width]) for start in range(0, len(hashes), width)]
 
 
+def first_difference(earlier: Prompt, later: Prompt) -> int:
+    """The first block, the head's included, in which the two differ."""
+    return common_prefix(earlier.digests, later.digests) // DIGEST_BYTES
+
+
 def shared_stretch(earlier: Prompt, later: Prompt) -> Stretch:
     """Blocks whose text is no longer kept count only where they are the same throughout."""
-    at = common_prefix(earlier.digests, later.digests) // DIGEST_BYTES
+    at = first_difference(earlier, later)
     known = set(earlier.column("digest", at))
     rest = zip(later.column("digest", at), later.column("size", at), strict=True)
     ahead, behind, differing = 0, 0, []
@@ -57,7 +63,7 @@ def texts_at(earlier: Prompt, later: Prompt, index: int) -> tuple[str, str] | No
     """Both prompts' text at one place, if each has a text there that is still kept."""
     if not (earlier.source and later.source and index < min(earlier.end, later.end)):
         return None
-    if not (earlier.row(index).form == later.row(index).form == TEXT):
+    if not (earlier.row(index).form == later.row(index).form in TEXT_FORMS):
         return None
     return earlier.source.block(index).text(), later.source.block(index).text()
 

@@ -101,10 +101,19 @@ def _same_opener(state: SessionState, prompt: Prompt, own_answer: bool) -> bool:
     openers = old, old.opening, prompt, prompt.opening
     edit = slight_edit(*openers)
     if own_answer:
-        # The opener may have carried a note that is sent only once.
-        return edit is not None or describe(*openers).change in ("removed", "truncated")
+        # The opener may have carried a note or passages that are sent only once.
+        if edit or describe(*openers).change in ("removed", "truncated"):
+            return True
+        return _was_unwrapped(old, prompt)
     # Openers from one template differ by an id as well.
     return edit in MECHANICAL and (edit != "identifier" or not state.reply.leads)
+
+
+def _was_unwrapped(old: Prompt, new: Prompt) -> bool:
+    """Whether the first question of `new` is part of the last block that `old` sent."""
+    if not (old.source and new.source and new.opening < new.first_reply):
+        return False
+    return new.source.block(new.first_reply - 1).text() in old.source.block(old.end - 1).text()
 
 
 def _window_slid(old: Prompt, new: Prompt) -> bool:

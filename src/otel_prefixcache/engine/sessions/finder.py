@@ -176,7 +176,11 @@ class Finder:
         opener = range(prompt.opening, min(prompt.end, prompt.opening + _SUMMARY_BLOCKS))
         texts = (prompt.source.block(index).text() for index in opener if states)
         phrases = set[int]().union(*map(phrases_in, texts))
-        quoted = (state for state in states if is_quoted(state.reply, phrases))
+        quoted = (
+            state
+            for state in states
+            if is_quoted(state.reply, phrases, loosely=not prompt.has_history)
+        )
         return next((state for state in quoted if not _repeats_opener(state, prompt)), None)
 
 

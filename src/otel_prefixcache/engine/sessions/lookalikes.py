@@ -5,9 +5,15 @@ from itertools import chain
 from typing import Final, NamedTuple
 
 from otel_prefixcache.engine.diff.blocks import length
-from otel_prefixcache.engine.diff.stretches import sketch
+from otel_prefixcache.engine.diff.stretches import TEXT_FORMS, sketch
 from otel_prefixcache.engine.sessions.keys import frame_key, head_key, scope_of, shape_keys
-from otel_prefixcache.model.prompt import TEXT, Prompt
+from otel_prefixcache.engine.sessions.transcripts import (
+    NO_GROWTH,
+    SMALL_TRANSCRIPT,
+    Growth,
+    best_growth,
+)
+from otel_prefixcache.model.prompt import Prompt
 from otel_prefixcache.model.state import SessionState
 from otel_prefixcache.store.memory import MemoryStore
 
@@ -23,9 +29,12 @@ class Lookalikes(NamedTuple):
     one_shot: bool  # no call with this head is known to have opened a session
     similar: list[SessionState]  # the likeliest to share text first
     keys: tuple[int, ...]  # by which later calls will find this one
+    growth: Growth  # of a transcript that one of them holds
 
 
-def find_lookalikes(store: MemoryStore, prompt: Prompt) -> Lookalikes:
+def find_lookalikes(store: MemoryStore, prompt: Prompt, name: str | None) -> Lookalikes:
+    if prompt.server_side:
+        return Lookalikes(None, True, [], (), NO_GROWTH)
     frame = frame_key(prompt)
     with_head = store.newest(frame)
     with_opener = store.newest(head_key(prompt, 1))
@@ -37,8 +46,14 @@ def find_lookalikes(store: MemoryStore, prompt: Prompt) -> Lookalikes:
     texts = _text_keys(prompt, prompt.opening if with_head else 0)
     sought = texts if with_head else [head_key(prompt), *texts, *shapes]
     matches = Counter(chain(*(store.branches(key, _PER_KEY) for key in store.known(sought))))
-    similar = store.states(branch for branch, _ in matches.most_common(_MOST_SIMILAR))
-    return Lookalikes(same_head, one_shot, list(similar), (*shapes, *texts))
+    similar = list(store.states(branch for branch, _ in matches.most_common(_MOST_SIMILAR)))
+    small = [same_head] if same_head and _is_small(same_head.latest.prompt) else []
+    grown = best_growth((state for state in similar + small if state.name == name), prompt)
+    return Lookalikes(same_head, one_shot, similar, (*shapes, *texts), grown)
+
+
+def _is_small(prompt: Prompt) -> bool:
+    return prompt.size - prompt.size_of(0, prompt.opening) < SMALL_TRANSCRIPT
 
 
 def _text_keys(prompt: Prompt, start: int) -> list[int]:
@@ -46,7 +61,9 @@ def _text_keys(prompt: Prompt, start: int) -> list[int]:
         return []
     sizes, forms = prompt.column("size"), prompt.forms()
     texts = [
-        i for i in range(start, prompt.end) if forms[i] == TEXT and sizes[i] >= _SHORTEST_SKETCHED
+        i
+        for i in range(start, prompt.end)
+        if forms[i] in TEXT_FORMS and sizes[i] >= _SHORTEST_SKETCHED
     ]
     largest = sorted(texts, key=sizes.__getitem__)[-_SKETCHED_BLOCKS:]
     model = scope_of(prompt.model)

@@ -5,18 +5,16 @@ from typing import Final
 
 from xxhash import xxh3_64_intdigest
 
-from otel_prefixcache.engine.diff.changes import common_prefix, common_suffix
-from otel_prefixcache.engine.diff.stretches import shared_text, texts_at
 from otel_prefixcache.engine.sessions.keys import server_key
-from otel_prefixcache.model.prompt import DIGEST_BYTES, Prompt, lead_of
+from otel_prefixcache.model.prompt import Prompt, lead_of
 from otel_prefixcache.model.reply import Reply
-from otel_prefixcache.model.state import ReplyPrint, SessionState
+from otel_prefixcache.model.state import ReplyPrint
 
 _RANDOM_ID: Final = 12  # characters; some servers count their call ids from zero in every session
 _SHORTEST_PROSE: Final = 20  # characters; a reply like "Done." turns up anywhere
 _PRINTED: Final = 160  # characters of a reply
-_SEARCHED: Final = 2000  # characters of a prompt, wherever a reply is sought
-_SHORTEST_ENTRY: Final = 40  # characters that a transcript grows by; fewer are an edit
+SEARCHED: Final = 2000  # characters of a prompt, wherever a reply is sought
+_FEW_PHRASES: Final = 6  # that are left of a reply after light rewording
 # Long runs are cut, since some scripts have no spaces.
 _WORD: Final = re.compile(rb"[a-z0-9\x80-\xff]{1,24}")
 
@@ -35,37 +33,13 @@ def print_of(reply: Reply, prompt: Prompt) -> ReplyPrint:
 
 
 def phrases_in(text: str) -> set[int]:
-    return set(_phrases(text[:_SEARCHED]))
+    return set(_phrases(text[:SEARCHED]))
 
 
-def is_quoted(reply: ReplyPrint, phrases: set[int]) -> bool:
-    """Half of its phrases are enough, since it may have been trimmed or lightly reworded."""
-    return 2 * sum(phrase in phrases for phrase in reply.phrases) >= len(reply.phrases) > 0
-
-
-def grows_in_one_block(state: SessionState, prompt: Prompt) -> bool:
-    """Whether this is the state's latest prompt, with its transcript longer by a turn."""
-    old = state.latest.prompt
-    if old.roles != prompt.roles:
-        return False
-    texts = texts_at(old, prompt, common_prefix(old.digests, prompt.digests) // DIGEST_BYTES)
-    if texts is None:
-        return False
-    before, after = texts
-    start = common_prefix(before, after)
-    only_added = start + common_suffix(before, after, min(map(len, texts)) - start) == len(before)
-    if only_added and start >= _SHORTEST_ENTRY and len(after) - len(before) >= _SHORTEST_ENTRY:
-        return True
-    kept_start = start >= max(_SHORTEST_ENTRY, len(before) // 4)
-    if not (kept_start or sum(shared_text(before, after)) >= max(_SEARCHED, len(before)) // 2):
-        return False  # another task, which may quote this one's result
-    # The reply follows what was kept, or ends a transcript that has something volatile above it.
-    start = max(0, start - _SHORTEST_ENTRY)
-    return bool(state.reply.phrases) and any(
-        is_quoted(state.reply, phrases_in(after[place]))
-        and not is_quoted(state.reply, phrases_in(before[place]))
-        for place in (slice(start, start + _SEARCHED), slice(-_SEARCHED, None))
-    )
+def is_quoted(reply: ReplyPrint, phrases: set[int], *, loosely: bool = False) -> bool:
+    """Half of its phrases are enough, since it may have been trimmed. `loosely`, a few are."""
+    found = sum(phrase in phrases for phrase in reply.phrases)
+    return 2 * found >= len(reply.phrases) > 0 or (loosely and found >= _FEW_PHRASES)
 
 
 def _phrases(text: str) -> list[int]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from otel_prefixcache.engine.diff.comparison import Comparison
 from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.breaks import Layer
-from otel_prefixcache.model.prompt import MARK_LIFETIMES, Prompt
+from otel_prefixcache.model.prompt import MARK_LIFETIMES, OTHER, Prompt
 from otel_prefixcache.model.state import Landmark, Sent, Tokens
 from otel_prefixcache.model.turn import Basis
 
@@ -16,6 +16,8 @@ FLOOR_SHARE: Final = 0.05
 ESTIMATE_ERROR: Final = 0.5  # how far tokens told from bytes can be off
 BYTES_PER_TOKEN: Final = 4  # where a call has no counts to scale by
 _MOST_BYTES_PER_TOKEN: Final = 5
+FRAMING_TOKENS: Final = 32  # that a provider adds after the last block
+HIDDEN_TOKENS: Final = 1024  # providers add text of their own to a prompt, as for tools
 
 
 class Baseline(Struct, frozen=True, kw_only=True, gc=False):
@@ -37,15 +39,41 @@ def tokens_before(sent: Sent, index: int, later: Sent, more: int = 0) -> Tokens:
             return Tokens(0)
         size = prompt.size_of(0, index) + more
         scaled = _share(later.usage.input, size, later.prompt.size)
+        if not has_media(later.prompt, index):
+            return scaled
         # The later call's tokens may include a hosted tool's output, which has no bytes here.
         doubt = min(scaled.count - size // _MOST_BYTES_PER_TOKEN, scaled.count * ESTIMATE_ERROR)
         return Tokens(scaled.count, max(scaled.error, int(doubt)))
     if index >= prompt.end:
         return Tokens(usage.input)
     exact = index == prompt.marked_end and prompt.envelope.traits.counts_up_to_marker and not more
-    if exact and usage.cache_creation is not None:
+    if exact and usage.cache_creation is not None and not last_marker_ignored(sent):
         return Tokens((usage.cache_read or 0) + usage.cache_creation)
-    return _share(usage.input, prompt.size - prompt.size_of(index, prompt.end) + more, prompt.size)
+    size = prompt.size - prompt.size_of(index, prompt.end) + more
+    scaled = _share(usage.input, size, prompt.size)
+    if size // BYTES_PER_TOKEN < scaled.count and has_media(prompt, index):
+        # A file may hold any share of the tokens, so the text ahead of it is told from its bytes.
+        return Tokens(
+            size // BYTES_PER_TOKEN, size // BYTES_PER_TOKEN - size // _MOST_BYTES_PER_TOKEN
+        )
+    return scaled
+
+
+def has_media(prompt: Prompt, start: int = 0, stop: int | None = None) -> bool:
+    """Whether any of these messages' blocks has tokens that its bytes do not tell."""
+    start = max(start, prompt.opening)
+    return OTHER in prompt.forms()[start:stop] or any(prompt.column("image", start, stop))
+
+
+def last_marker_ignored(sent: Sent) -> bool:
+    """Whether far more went uncached than the text behind the last marker can account for."""
+    prompt, usage = sent.prompt, sent.usage
+    if not (usage and prompt.marked_end) or usage.cache_creation is None:
+        return False
+    if usage.uncached <= HIDDEN_TOKENS or has_media(prompt, prompt.marked_end):
+        return False
+    behind = _share(usage.input, prompt.size_of(prompt.marked_end, prompt.end), prompt.size)
+    return usage.uncached > behind.count + 3 * behind.error + HIDDEN_TOKENS
 
 
 def _share(tokens: int, part: int, whole: int) -> Tokens:
@@ -67,7 +95,9 @@ def next_turn(
     if prompt.marked_end not in (0, stable) and writes_at_markers(earlier, rules):
         written = written_end(prompt, stable, rules)
         # The newest message may wait behind the marker for a turn: that is the tail too.
-        if written > prompt.opening and written >= prompt.open_end:
+        new, shift = later.prompt, comparison.shift
+        stuck = new.marked_end - shift <= written and new.open_end - shift > stable
+        if written > prompt.opening and written >= prompt.open_end and not stuck:
             stable = written
         elif not prompt.has_history and later.prompt.marked_end > later.prompt.first_reply:
             stable = min(stable, prompt.tail) if prompt.marked_end < prompt.end else stable

@@ -7,13 +7,15 @@ from typing import Final
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otel_prefixcache.engine.diff.blocks import reply_start
+from otel_prefixcache.engine.diff.comparison import Comparison
 from otel_prefixcache.engine.diff.options import setting_breaks
 from otel_prefixcache.engine.sessions.keys import frame_key
 from otel_prefixcache.engine.verdict.expectation import (
     FLOOR_TOKENS,
+    HIDDEN_TOKENS,
     Baseline,
     breakpoints_end,
+    last_marker_ignored,
     layer_of,
     lifetime,
     seconds_between,
@@ -37,8 +39,6 @@ from otel_prefixcache.model.prompt import (
 )
 from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.model.state import Sent, SessionState, Tokens
-
-_HIDDEN_TOKENS: Final = 1024  # providers add text of their own to a head, as for tools
 
 
 class Loss(Struct, frozen=True, kw_only=True):
@@ -69,7 +69,7 @@ class Loss(Struct, frozen=True, kw_only=True):
         blocks = stop - earlier.prompt.opening
         known = next((mark.tokens for mark in self.state.past if mark.blocks >= blocks), None)
         most = known if known and blocks else tokens_before(earlier, stop, self.later)
-        return self.read <= most.count + most.error + _HIDDEN_TOKENS
+        return self.read <= most.count + most.error + HIDDEN_TOKENS
 
     def possible_breaks(self) -> list[Break]:
         """Those that the counts allow. A frame that was used before may have a history cached."""
@@ -158,15 +158,15 @@ def _ignored_marker(loss: Loss) -> Break | None:
     """The earlier reply's counts show that nothing was written as far as its last marker."""
     earlier = loss.baseline.earlier
     usage, old = earlier.usage, earlier.prompt
-    if loss.rules.markers != "required" or not (usage and usage.cache_creation is not None):
+    if not (usage and writes_at_markers(earlier, loss.rules) and last_marker_ignored(earlier)):
         return None
-    covered = (usage.cache_read or 0) + usage.cache_creation
-    marked = usage.input * old.size_of(0, old.marked_end) // max(1, old.size)
-    if not (old.marked_end > old.opening and 0 < covered < marked // 2 - FLOOR_TOKENS):
-        return None
-    return Break(
-        "history_not_cached", "history", None, old.path(old.marked_end - 1), at=old.opening
-    )
+    covered = usage.input - usage.uncached
+    if not covered:
+        return Break("no_breakpoint", layer_of(old, 0))
+    if abs(loss.read - covered) > FLOOR_TOKENS:
+        return None  # reading did not stop where writing had
+    path = old.path(old.marked_end - 1)
+    return Break("history_not_cached", "history", None, path, at=old.opening)
 
 
 def _served_differently(loss: Loss) -> Break | None:
@@ -245,16 +245,17 @@ def _provider_diagnosis(loss: Loss) -> Break | None:
 def _late_system_message(loss: Loss) -> Break | None:
     """Gateways and chat templates often move it up, into the system prompt."""
     later = loss.later.prompt
-    found = late_system_message(later)
+    found = late_system_message(loss.baseline.comparison)
     if found is None or loss.state.habits.keeps_late_system or not loss.could_read_despite(0):
         return None
     return Break("system_changed", "system", "added", later.path(found))
 
 
-def late_system_message(prompt: Prompt) -> int | None:
-    """A system block that is new with this turn."""
-    found = prompt.roles.find(SYSTEM, max(prompt.opening, reply_start(prompt, prompt.open_end)))
-    return found if found >= 0 and not prompt.server_side else None
+def late_system_message(comparison: Comparison) -> int | None:
+    """A system block that is new with the later call."""
+    later = comparison.later
+    found = later.roles.find(SYSTEM, comparison.shared + comparison.shift)
+    return found if found >= 0 and not later.server_side else None
 
 
 def _reasoning_not_resent(loss: Loss) -> Break | None:

@@ -56,21 +56,31 @@ def against_lookalikes(
             like.latest, sent, rules, one_shot=one_shot
         ):
             baseline = _shared_start(like.latest, state, rules, one_shot=one_shot)
-    for like in lookalikes.similar:
+    # The call that has seen most variants goes first, since it carries the count.
+    for like in sorted(lookalikes.similar, key=lambda each: -each.variants):
         earlier = like.latest
         if earlier.prompt.server_side or not same_examples(earlier.prompt, sent.prompt):
             continue
+        variant = replace(state, variants=like.variants + 1, habits=like.habits)
         if not lookalikes.same_head and _differs_by_accident(earlier.prompt, sent.prompt):
-            state = replace(state, variants=like.variants + 1, habits=like.habits)
-            return state, _shared_start(earlier, state, rules, one_shot=True)
+            return variant, _after_an_accident(like, state, rules)
         if not _has_unread(sent, rules) or not _is_recent(earlier, sent, rules, one_shot=True):
             continue
-        found = _fixed_text(like, state, rules)
-        if found:
+        if found := _fixed_text(like, state, rules):
             needed, fixed = found
-            state = replace(state, variants=like.variants + 1, habits=like.habits)
-            return state, fixed if state.variants >= needed else baseline
+            return variant, fixed if variant.variants >= needed else baseline
     return state, baseline
+
+
+def _after_an_accident(like: SessionState, state: SessionState, rules: Rules) -> Baseline:
+    """A time or an id in the head loses the head, and any fixed text that follows it."""
+    head = _shared_start(like.latest, state, rules, one_shot=True)
+    usage = state.latest.usage
+    rest = (usage.input if usage else 0) - head.reusable.count
+    found = _fixed_text(like, state, rules) if rest >= _shortest(rules) else None
+    if found and found[1].reusable.count >= head.reusable.count + _shortest(rules):
+        return found[1]
+    return head
 
 
 def _differs_by_accident(earlier: Prompt, later: Prompt) -> bool:

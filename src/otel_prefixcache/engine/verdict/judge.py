@@ -1,11 +1,13 @@
 """One call against the earlier one that it could reuse. Usage says whether; the diff, why."""
 
+from math import gcd
 from typing import Final
 
 from msgspec import Struct
 
 from otel_prefixcache.engine.verdict.expectation import (
     FLOOR_TOKENS,
+    HIDDEN_TOKENS,
     Baseline,
     breakpoints_end,
     lifetime,
@@ -23,6 +25,7 @@ from otel_prefixcache.model.turn import Outcome
 _HIGHEST_MINIMUM: Final = 4096  # tokens, of any model that needs markers
 _WIDEST_BLOCK: Final = 2048  # some servers cache only whole blocks, of up to about this many tokens
 _WIDEST_GRID: Final = 4096  # reads that are further apart than this only show how a session grew
+_COARSE_GRID: Final = 512  # reads seldom fall on its multiples by chance
 
 
 class Judgement(Struct, frozen=True, gc=False):
@@ -94,15 +97,19 @@ def _visible_breaks(baseline: Baseline, rules: Rules) -> tuple[Break, ...]:
 
 def _maybe_rounded(loss: Loss, missed: int) -> bool:
     """Whether the read may only be waiting for the next step of a grid that no rule gives."""
-    rules, read, grid = loss.rules, loss.read, loss.state.habits.grid
+    rules, read, known = loss.rules, loss.read, loss.state.habits.grid
     if rules is UNKNOWN and missed < min(read, _WIDEST_BLOCK):
         return True
-    before = loss.baseline.earlier.usage and loss.baseline.earlier.usage.cache_read
-    if rules.markers not in (None, "none") or not before or read < before:
+    before = (loss.baseline.earlier.usage and loss.baseline.earlier.usage.cache_read) or 0
+    if rules.markers not in (None, "none") or not read or read < before:
         return False
+    grid = gcd(known, read - before) if before else known
     if grid:
-        return missed < grid <= _WIDEST_GRID and (read - before) % grid == 0
-    return missed < min(read, _WIDEST_BLOCK) and read == before
+        fits = grid == known or grid % _COARSE_GRID == 0
+        return fits and missed < min(grid, _WIDEST_GRID) + FLOOR_TOKENS
+    # The reads have not moved yet, so the step may be any that a server is known to have.
+    widest = min(read, max(_WIDEST_BLOCK, gcd(read, _WIDEST_GRID)))
+    return (read == before or read % _COARSE_GRID == 0) and missed < widest + FLOOR_TOKENS
 
 
 def without_baseline(later: Sent, usage: Usage, rules: Rules) -> Judgement:
@@ -118,9 +125,12 @@ def is_too_short(sent: Sent, usage: Usage, rules: Rules) -> bool:
 
 
 def _declined(sent: Sent, usage: Usage | None, rules: Rules) -> bool:
-    """A marked prompt that was neither read nor written is under the model's minimum."""
-    nothing = usage is not None and usage.cache_read == usage.cache_creation == 0
-    return nothing and rules.markers == "required" and sent.prompt.marked_end > 0
+    """A marked prompt that was neither read nor written is under the minimum, if it can be."""
+    prompt = sent.prompt
+    if not (usage and usage.cache_read == usage.cache_creation == 0 and prompt.marked_end):
+        return False
+    marked = usage.input * prompt.size_of(0, prompt.marked_end) // max(1, prompt.size)
+    return rules.markers == "required" and marked < _HIGHEST_MINIMUM + HIDDEN_TOKENS
 
 
 def _too_short_by_evidence(baseline: Baseline, usage: Usage, rules: Rules) -> bool:

@@ -5,19 +5,30 @@ from typing import Final
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otel_prefixcache.engine.diff.blocks import count_replies, length, much_shorter, question
+from otel_prefixcache.engine.diff.blocks import (
+    count_replies,
+    length,
+    much_shorter,
+    question,
+    reply_start,
+)
 from otel_prefixcache.engine.diff.comparison import Comparison, compare_prompts
 from otel_prefixcache.engine.diff.stretches import shared_stretch
 from otel_prefixcache.engine.sessions.evidence import answer_in
 from otel_prefixcache.engine.sessions.keys import frame_key, head_key
 from otel_prefixcache.engine.sessions.lookalikes import Lookalikes
+from otel_prefixcache.engine.sessions.transcripts import SMALL_TRANSCRIPT, growth
 from otel_prefixcache.engine.verdict import first_calls
-from otel_prefixcache.engine.verdict.expectation import Baseline, next_turn
+from otel_prefixcache.engine.verdict.expectation import (
+    Baseline,
+    next_turn,
+    tokens_before,
+)
 from otel_prefixcache.engine.verdict.rules import Rules
+from otel_prefixcache.engine.verdict.unseen import implies_held_turn, is_own_reply
 from otel_prefixcache.model.prompt import ASSISTANT, CALL
 from otel_prefixcache.model.state import Landmark, Progress, Sent, SessionState, Tokens
 
-_FRAMING_TOKENS: Final = 32  # that a provider adds after the last block
 _MOST_LANDMARKS: Final = 64
 _MOST_EXAMPLES: Final = 2  # replies in a call that is taken for a one-shot call under a name
 
@@ -36,7 +47,7 @@ def begin(
 ) -> Placement:
     """Start a session. Its first call is judged against recent calls like it, or else alone."""
     prompt = sent.prompt
-    replies = int(bool(prompt.envelope.continues)) if prompt.server_side else count_replies(prompt)
+    replies = int(implies_held_turn(sent, None)) if prompt.server_side else count_replies(prompt)
     # Under a name, a history from elsewhere is that session's own, whichever worker it reaches.
     resumed = prompt.server_side or replies > _MOST_EXAMPLES or CALL in prompt.forms()
     ordinal = 1 if resumed else namesakes + 1
@@ -48,6 +59,7 @@ def begin(
         latest=sent,
         frames=(frame_key(prompt),),
         likeness_keys=lookalikes.keys,
+        kept=lookalikes.growth.kept,
         since=sent.started,
     )
     if prompt.server_side:
@@ -75,9 +87,11 @@ def follow(
     comparison = compare_prompts(earlier.prompt, sent.prompt)
     branch = replace(state, branch=new_id, session=newest.session, one_shot=False)
     if not grown and _goes_back(comparison, state):
-        if state.calls == 1 and not state.name:
-            return None
-        return _rewind(branch, earlier, sent, comparison, rules)
+        kept, transcript = growth(state, sent.prompt)
+        grown = transcript is not None and kept >= SMALL_TRANSCRIPT
+        if not grown:
+            shares_examples = state.calls == 1 and not state.name
+            return None if shares_examples else _rewind(branch, earlier, sent, comparison, rules)
     baseline = next_turn(earlier, sent, comparison, () if replayed else state.past, rules)
     if grown and comparison.same_head and comparison.shared >= baseline.stable:
         stretch = shared_stretch(earlier.prompt, sent.prompt)
@@ -144,7 +158,7 @@ def _unseen_turns(state: SessionState, baseline: Baseline, sent: Sent, rules: Ru
     comparison = baseline.comparison
     old, new = comparison.earlier, comparison.later
     if new.server_side:
-        return 0
+        return int(implies_held_turn(sent, baseline.earlier))
     if comparison.shared >= old.open_end:
         unseen = count_replies(new, comparison.shared + comparison.shift) - 1
     else:
@@ -156,10 +170,7 @@ def _unseen_turns(state: SessionState, baseline: Baseline, sent: Sent, rules: Ru
             unseen = count_replies(new, answer) - 1
         else:
             unseen = count_replies(new) - count_replies(old) - 1
-    # Some frameworks add a reply of their own. Then reading stops just where the latest call did.
-    read = sent.usage.cache_read if sent.usage else None
-    rounding = _FRAMING_TOKENS + (rules.step or 0) + baseline.reusable.error
-    if unseen == 1 and (read is None or abs(read - baseline.reusable.count) <= rounding):
+    if unseen == 1 and is_own_reply(state, baseline, sent, rules):
         return 0
     return max(0, unseen)
 
@@ -178,6 +189,10 @@ def _rewind(
             baseline=next_turn(earlier, sent, comparison, branch.past, rules),
         )
     landmark = branch.past[-1] if branch.past else Landmark(0, Tokens(0), earlier.started)
+    if not (branch.past or comparison.same_head):
+        # A fork of a turn whose counts are not on this branch. The new head loses that history.
+        end = reply_start(old, old.roles.rfind(ASSISTANT, 0, comparison.shared) + 1) or old.opening
+        landmark = Landmark(end - old.opening, tokens_before(earlier, end, sent), earlier.started)
     stable = old.opening + landmark.blocks
     # That turn's breakpoints are gone with its request, so they are taken to have been sound.
     marks = bytes(stable - 1) + bytes([max(old.marks)]) if stable else b""

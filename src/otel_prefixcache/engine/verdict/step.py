@@ -13,7 +13,7 @@ from otel_prefixcache.engine.verdict.judge import Judgement, judge
 from otel_prefixcache.engine.verdict.placement import Placement
 from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.reply import Reply, Usage
-from otel_prefixcache.model.state import Progress, Sent, SessionState
+from otel_prefixcache.model.state import Habits, Progress, Sent, SessionState
 from otel_prefixcache.model.turn import Basis, Reach, Verdict
 
 _MOST_FRAMES: Final = 8
@@ -29,8 +29,13 @@ class Step(NamedTuple):
 def step(placement: Placement, sent: Sent, reply: Reply, rules: Rules) -> Step:
     state, earlier = placement.state, placement.earlier
     scale = placement.baseline.earlier if placement.baseline and not earlier else earlier
-    if (corrected := counts.corrected(reply, sent.prompt, scale, state.habits, rules)) is not reply:
+    reported = sent.usage
+    if (corrected := counts.corrected(reply, sent.prompt, scale, state.habits)) is not reply:
         reply, sent = corrected, replace(sent, usage=corrected.usage)
+    if earlier and earlier.lifetime and sent.usage and sent.usage.cache_creation == 0:
+        sent = replace(
+            sent, lifetime=sent.lifetime or earlier.lifetime
+        )  # it only renewed that entry
 
     basis: Basis | None
     if placement.unseen:
@@ -59,9 +64,9 @@ def step(placement: Placement, sent: Sent, reply: Reply, rules: Rules) -> Step:
         gap=judgement.gap,
         lifetime=judgement.lifetime,
     )
-    return Step(
-        verdict, _next_state(placement, session, sent, reply, judgement), reply, newly_unhealthy
-    )
+    habits = counts.learned(state.habits, placement, sent, reported, judgement.outcome)
+    state = _next_state(state, session, habits, sent, reply, judgement)
+    return Step(verdict, state, reply, newly_unhealthy)
 
 
 def _advanced(
@@ -86,9 +91,14 @@ def _reach(judgement: Judgement, usage: Usage | None) -> Reach | None:
 
 
 def _next_state(
-    placement: Placement, session: Progress, sent: Sent, reply: Reply, judgement: Judgement
+    state: SessionState,
+    session: Progress,
+    habits: Habits,
+    sent: Sent,
+    reply: Reply,
+    judgement: Judgement,
 ) -> SessionState:
-    state, prompt, frame = placement.state, sent.prompt, frame_key(sent.prompt)
+    prompt, frame = sent.prompt, frame_key(sent.prompt)
     before, past = state.latest.prompt, state.past
     if judgement.outcome == "miss" and sent.usage:
         # A rewind cannot expect more of the earlier turns than this miss read.
@@ -109,6 +119,6 @@ def _next_state(
         past=past,
         frames=frames,
         holds_reasoning=still_held or bool(reply.reasoned and reply.call_id),
-        habits=counts.learned(state.habits, placement.earlier, sent, judgement.outcome),
+        habits=habits,
         one_shot=state.one_shot and not began_a_loop,
     )
