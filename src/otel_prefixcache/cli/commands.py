@@ -126,7 +126,7 @@ def report(files: list[Path], html: Path | None, as_json: bool, fail_on_miss: bo
     _check_outputs(html, inputs=files)
     settings = Settings.load()
     with progress.reading() as watch:
-        recording = readers.read(files, watch)
+        recording = readers.read(files, watch, settings)
     with progress.spinner("Working out the report"):
         summary = summarise(recording, settings)
     for warning in summary.warnings:

@@ -1,8 +1,8 @@
 """The fix plan: each call's remedies, summed into steps for the whole run."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -44,7 +44,7 @@ class Fix(Struct, kw_only=True):
     @property
     def location(self) -> str:
         """The file's own name and the line, short enough for a table."""
-        return os.path.basename(self.place.blamed[0]) if self.place.blamed else ""
+        return Path(self.place.blamed[0]).name if self.place.blamed else ""
 
 
 class Tally(Struct):

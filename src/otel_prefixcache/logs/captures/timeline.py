@@ -80,6 +80,7 @@ class Timeline:
                         recording.calls[-1] = replace(turn, duration=call.duration)
                     miss = turn.verdict and turn.verdict.miss
                     doubtful += bool(sorted_keys and miss and miss.cause == "provider_miss")
+                collector.finish()
         if doubtful:
             recording.warnings.append(
                 f"the recorder sorted the requests' keys, so a change in their order cannot be "
