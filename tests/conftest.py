@@ -15,6 +15,7 @@ from tests.support.programs import unavailable
 from tests.support.selection import (  # noqa: F401
     pytest_addoption,
     pytest_cmdline_main,
+    pytest_collection_finish,
     pytest_collection_modifyitems,
     pytest_ignore_collect,
 )

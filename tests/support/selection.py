@@ -7,6 +7,7 @@
 A test is slow if it has the marker `slow`, lies in SLOW_PATHS or uses one of SLOW_FIXTURES.
 """
 
+import gc
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ SLOW_PATHS = [
     "benchmarks",
     "cli",
     "faults/test_exporters.py",
+    "faults/test_fuzz.py",
     "faults/test_injection.py",
     "frameworks",
     "install",
@@ -84,3 +86,10 @@ def pytest_collection_modifyitems(config, items):
         slow = [item for item in items if item.get_closest_marker("slow")]
         config.hook.pytest_deselected(items=slow)
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def pytest_collection_finish(session):
+    """Walking the SDKs and all tests in each garbage collection takes a fifth of a run."""
+    if hasattr(session.config, "workerinput"):
+        gc.collect()
+        gc.freeze()
