@@ -65,7 +65,9 @@ def traffic(*faults, flavour=CLAUDE, stream=False, seed=0):
     provider, calls = SimulatedProvider(), []
     agent = Agent(provider, flavour, seed, head=seed, stream=stream, size=600)
     sdk = "anthropic" if flavour.api == "messages" else "openai"
-    http = recording_client(sdk, provider.transport(sdk), calls, lambda: EPOCH + provider.clock.now())
+    http = recording_client(
+        sdk, provider.transport(sdk), calls, lambda: EPOCH + provider.clock.now()
+    )
     agent.client = getattr(provider, sdk)(http_client=http)
     return calls, play(agent, *faults)
 

@@ -34,7 +34,7 @@ class HttpCall(Struct, kw_only=True):
     started: float | None = None
     answered: float | None = None
     duration: float | None = None
-    sorted_keys: bool = False  # the recorder parsed the request, and its keys are now in order
+    parsed: bool = False  # the recorder parsed the request, and so may have sorted its keys
 
     __repr__ = object.__repr__  # it holds a prompt
 

@@ -33,6 +33,8 @@ _OPENS_CASSETTE = re.compile(r"^\ufeff?(?:http_)?interactions:", re.MULTILINE)
 _NOT_SEARCHED = (".git", "node_modules", "site-packages", "__pycache__")
 _MOST_NAMED = 3  # of the files passed over
 _TRANSCRIPT_KEYS = {"sessionId", "session_id", "uuid", "leafUuid", "message"}
+# Python writes NaN for what was not measured, and JavaScript half of an emoji that it has cut.
+_NOT_STRICT = re.compile(r"NaN|Infinity|\\u[dD][89a-fA-F]")
 _NO_SERVER = Server("unknown")  # batch results do not say who served them
 
 
@@ -170,10 +172,10 @@ class _Reader:
         try:
             self._take_strict_json(text)
         except msgspec.DecodeError:
-            if "NaN" not in text and "Infinity" not in text:
+            if not _NOT_STRICT.search(text):
                 raise
-            # Python's json.dumps writes these for a number that was not measured.
-            self._take_strict_json(json.dumps(_decode_without_nan(text)))
+            mended = json.dumps(_decode_without_nan(text), ensure_ascii=False)
+            self._take_strict_json(mended.encode(errors="replace").decode())
 
     def _take_strict_json(self, text: str) -> None:
         # Logs are the largest input, so they are tried before any look at the keys.

@@ -26,6 +26,7 @@ class _Call(Struct, eq=False):
     hooked: Event | None = None
     proxied: Exchange | None = None
     index: int | None = None  # in the recording, once it has been judged on one account
+    failed: bool = False  # by the proxy's account
 
 
 class Pairing:
@@ -59,10 +60,14 @@ class Pairing:
             elif exchange.request is not None:
                 digest = xxh3_128_intdigest(exchange.request)
                 twins = self._only_proxied.get(digest, [])
-                call = twins.pop() if twins else self._new(self._only_hooked, digest, exchange)
+                # The account of its last attempt may still be on its way.
+                if twins and (exchange.error or not twins[-1].failed):
+                    call = twins.pop()
+                else:
+                    call = self._new(self._only_hooked, digest, exchange)
                 # To a hook, the attempts that failed are part of the one call.
                 for attempt in twins[::-1][: exchange.resends]:
-                    if attempt.proxied and attempt.proxied.error:
+                    if attempt.failed:
                         attempt.proxied = None
                         twins.remove(attempt)
                 if call.index is None:
@@ -78,6 +83,7 @@ class Pairing:
         with self._lock:
             twins = self._only_hooked.get(digest)
             call = twins.pop(0) if twins else self._new(self._only_proxied, digest, exchange)
+            call.failed = bool(exchange.error)
             if call.index is None:
                 call.proxied = exchange
             self._release(_MOST_WAITING_BYTES)

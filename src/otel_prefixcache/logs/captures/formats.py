@@ -1,6 +1,5 @@
 """Where each recorder keeps the parts of an HTTP call. Other traffic gives None."""
 
-import json
 import re
 from binascii import a2b_base64
 from collections.abc import Callable, Mapping
@@ -115,8 +114,7 @@ def _fill_from_har(call: HttpCall, entry: _Entry, response: _Message) -> None:
 def _fill_from_cassette(call: HttpCall, entry: _Entry, response: _Message) -> None:
     if entry.response and call.status is None:
         raise ValueError("a response has no status")
-    call.request, parsed = _cassette_body(entry.request)
-    call.sorted_keys = parsed and _has_sorted_keys(call.request)
+    call.request, call.parsed = _cassette_body(entry.request)
     call.response, _ = _cassette_body(response)
     # The server's clock says when the call was made, to the second, but not how long it took.
     date = call.response_headers.get(b"date", b"").decode("latin-1")
@@ -164,7 +162,7 @@ def from_trace(text: str | bytes) -> HttpCall | None:
     )
     if method == "POST":  # claude-tap merges a WebSocket's messages into one that was never sent
         call.request = _raw_body(request.body) or _raw_body(request.body_raw)
-        call.sorted_keys = Raw(call.request) == request.body and _has_sorted_keys(call.request)
+        call.parsed = memoryview(request.body)[:1] == b"{"
     if started := time_of(request.timestamp):
         call.started, call.answered = started, time_of(response.timestamp)
         # The response's time is that of its headers. The line is logged when its body has ended.
@@ -262,13 +260,5 @@ def _raw_body(raw: Raw) -> bytes:
     """A parsed body keeps the bytes that the file has for it, and so its key order."""
     data = bytes(raw)
     if data.startswith(b'"'):
-        return _bytes(json.loads(data))  # msgspec refuses half of a surrogate pair
+        return _bytes(msgspec.json.decode(data))
     return b"" if raw == _NULL else data
-
-
-def _has_sorted_keys(body: bytes) -> bool:
-    try:
-        keys = list(msgspec.json.decode(body, type=dict[str, Raw]))
-    except ValueError:
-        return False
-    return keys == sorted(keys)

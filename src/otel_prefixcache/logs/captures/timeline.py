@@ -4,18 +4,19 @@ import tempfile
 from pathlib import Path
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from otel_prefixcache.logs.collector import Collector
-from otel_prefixcache.logs.files import naming
+from otel_prefixcache.logs.files import DECODE_ERRORS, naming
 from otel_prefixcache.logs.http_calls import HttpCall
 from otel_prefixcache.logs.recording import Recording
 from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.settings import Settings
 
 _IN_MEMORY: Final = 64 << 20  # bytes of requests; more wait in a file that has no name
+_SAMPLE: Final = 16  # requests, which show whether a file's keys were sorted
 
 
 class _Waiting(Struct, gc=False):
@@ -33,7 +34,7 @@ class Timeline:
         self._requests = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         self._seen: set[tuple[str, float, int]] = set()
         self._file: list[_Waiting] = []
-        self._sorted_keys = True  # in every request of the file
+        self._sorted_keys = True  # the file's recorder sorts them
         # Calls that can be compared, by the untimed file that they are from, and `_sorted_keys`.
         self._groups: dict[tuple[Path | None, bool], list[_Waiting]] = {}
 
@@ -48,7 +49,8 @@ class Timeline:
             if identity in self._seen:
                 return True  # a copy, as when a folder holds a file and its archive
             self._seen.add(identity)
-        self._sorted_keys &= call.sorted_keys or not request
+        if request and self._sorted_keys and len(self._file) < _SAMPLE:
+            self._sorted_keys = call.parsed and _has_sorted_keys(request)
         order = started or (self._file[-1].order if self._file else None)
         without = replace(exchange, request=None)
         self._file.append(
@@ -86,3 +88,11 @@ class Timeline:
                 f"the recorder sorted the requests' keys, so a change in their order cannot be "
                 f"seen. It may be behind what is reported as provider_miss ({doubtful:,} in all)"
             )
+
+
+def _has_sorted_keys(request: bytes) -> bool:
+    try:
+        value = json.decode(request)
+        return json.encode(value) == json.encode(value, order="sorted")
+    except DECODE_ERRORS:
+        return False

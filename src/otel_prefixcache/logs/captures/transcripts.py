@@ -1,7 +1,8 @@
 """Transcripts of Claude Code and the Claude Agent SDK, which hold each reply but no request.
 
-The engine judges them all the same. Every call of a conversation is given one stand-in request,
-so that all of the earlier call's input counts as reusable and no change in the text is found.
+The engine judges them all the same. It knows conversations whose history it cannot see, because a
+server holds it, and each call is given a stand-in request of that kind. All of the earlier call's
+input then counts as reusable, and no change in the text is ever found.
 """
 
 from collections import Counter
@@ -166,25 +167,17 @@ def _output(reply: Reply) -> int:
 
 def _turn(engine: Engine, name: str, call: _Call, started: float | None) -> Turn:
     provider = _PROVIDERS.get((call.reply.id or "")[:9], "anthropic")
+    stand_in = {"model": call.reply.model, "conversation": "unseen", "input": "unseen"}
     exchange = Exchange(
-        api="messages",
+        api="responses",
         server=Server(provider),
-        request=_stand_in(call.reply),
+        request=msgspec.json.encode(stand_in),
         reply=call.reply,
         started=started,
         session_name=name,
     )
     turn = engine.turn(exchange)
     return replace(turn, hashes={}, verdict=turn.verdict and _as_shown(turn.verdict, call))
-
-
-def _stand_in(reply: Reply) -> bytes:
-    """An image, because the engine draws nothing from the size of one."""
-    block: dict[str, Any] = {"type": "image", "source": {}}
-    if reply.usage and (reply.usage.cache_read or reply.usage.cache_creation):
-        block["cache_control"] = {"type": "ephemeral"}
-    messages = [{"role": "user", "content": [block]}]
-    return msgspec.json.encode({"model": reply.model, "messages": messages})
 
 
 def _as_shown(verdict: Verdict, call: _Call) -> Verdict:
