@@ -68,7 +68,8 @@ def test_both_messages_pass_untouched(wire, status):
     )
     client = wire.send(line, sent, REQUEST)
     own = [f"Host: {wire.host}".encode(), b"Content-Length: %d" % len(REQUEST)]
-    assert parts(until(upstream := wire.accept(), REQUEST)) == (
+    upstream = wire.accept()
+    assert parts(until(upstream, REQUEST)) == (
         line + b" HTTP/1.1",
         sorted([*sent.splitlines(), *own]),
         REQUEST,
@@ -153,7 +154,8 @@ def test_an_upstream_that_does_not_answer_is_named_without_the_query(wire):
 def test_other_requests_pass_and_are_not_kept(wire):
     for line, body in [(b"GET /v1/models", b""), (b"POST /v1/messages/count_tokens", REQUEST)]:
         client = wire.send(line, body=body)
-        assert parts(until(upstream := wire.accept(), b"\r\n\r\n" + body))[2] == body
+        upstream = wire.accept()
+        assert parts(until(upstream, b"\r\n\r\n" + body))[2] == body
         upstream.sendall(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}")
         until(client, b"{}")
     wire.proxy.close()
