@@ -1,4 +1,4 @@
-"""The entry point: reads the settings, and hooks each SDK once the program imports it."""
+"""The entry point: reads the settings, and hooks each library once the program imports it."""
 
 import logging
 import os
@@ -12,9 +12,14 @@ import wrapt
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
 from otel_prefixcache import named_sessions
-from otel_prefixcache.capture import lifetime, websocket
+from otel_prefixcache.capture import lifetime, unseen, websocket
 from otel_prefixcache.capture.client import ClientHooks
 from otel_prefixcache.capture.exits import ExitHooks
+from otel_prefixcache.capture.libraries import litellm
+from otel_prefixcache.capture.libraries.aiohttp import Aiohttp
+from otel_prefixcache.capture.libraries.botocore import Botocore
+from otel_prefixcache.capture.libraries.httpx import Httpx
+from otel_prefixcache.capture.libraries.requests import Requests
 from otel_prefixcache.capture.patches import Patches
 from otel_prefixcache.capture.recorder import Recorder
 from otel_prefixcache.capture.sdks import SDKS
@@ -23,13 +28,14 @@ from otel_prefixcache.telemetry import metrics, observers
 from otel_prefixcache.telemetry.emitter import Emitter
 
 _log = logging.getLogger("otel_prefixcache")
+_OVER_HTTP = (*(sdk.package for sdk in SDKS), *websocket.MODULES)
 
 
 class PrefixCacheInstrumentor(BaseInstrumentor):
     """`instrument()` takes `tracer_provider`, `meter_provider`, `clock`, and each setting."""
 
     def instrumentation_dependencies(self) -> Collection[str]:
-        # Everything listed here would be required, and either SDK is enough.
+        # Everything listed here would be required, and any one library is enough.
         return ()
 
     def _instrument(self, **kwargs: Any) -> None:
@@ -55,10 +61,21 @@ class _Installation:
         self._exit_hooks = ExitHooks(recorder, patches)
         recorder.on_first_use = self._exit_hooks.install
         named_sessions.on_task_end = recorder.end_task
+        httpx, botocore = Httpx(recorder, patches), Botocore(recorder, patches)
+        rust = litellm.LiteLlm(recorder, patches)
         # By the module that each hooks. One is taken out when it has run.
         self.adapters: dict[str, Callable[[ModuleType], None]] = {
             **{sdk.package: ClientHooks(sdk, recorder, patches).install for sdk in SDKS},
             **dict.fromkeys(websocket.MODULES, partial(websocket.install, recorder, patches)),
+            "httpx": httpx.install,
+            "httpx2": httpx.install,
+            "aiohttp": Aiohttp(recorder, patches).install,
+            "requests.adapters": Requests(recorder, patches).install,
+            "botocore.endpoint": botocore.install,
+            "aiobotocore.endpoint": botocore.install_async,
+            litellm.EXECUTION: rust.install,
+            litellm.CALLBACKS: rust.install_callbacks,
+            **{each.module: partial(each.install, recorder, patches) for each in unseen.WAYS},
         }
 
     def hook(self, name: str, module: ModuleType) -> None:
@@ -68,14 +85,22 @@ class _Installation:
         try:
             install(module)
         except Exception as error:
+            package = name.partition(".")[0]
+            version = getattr(sys.modules.get(package), "__version__", "")
+            # An SDK's requests still pass through the hooks in its HTTP library.
+            lost = "may be recorded only in part" if name in _OVER_HTTP else "are not recorded"
             _log.warning(
                 "The internals of %s are not ones that otel-prefixcache knows (%r), so its calls "
-                "are not recorded. They work as usual. Upgrade otel-prefixcache.",
-                f"{name} {getattr(module, '__version__', '')}".strip(),
+                "%s. They work as usual. Upgrade otel-prefixcache.",
+                f"{package} {version}".strip(),
                 error,
+                lost,
             )
-        else:
-            # Now, so that no call waits for it, and a process that loads no SDK never pays.
+            if name not in _OVER_HTTP:
+                unknown = observers.Unseen(package, "upgrade otel-prefixcache")
+                self.recorder.errors.guarded("telemetry", observers.notify_unseen, unknown)
+        # Now, so that no call waits for it. Observers price the calls themselves.
+        if not observers.subscribed or self.recorder.emitter.is_exporting():
             self.recorder.errors.guarded("prices", self.recorder.prices.load)
 
     def remove(self) -> None:

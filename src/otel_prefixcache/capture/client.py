@@ -25,6 +25,7 @@ from otel_prefixcache.capture.results import BACKGROUND_URL, BATCH_URL, BatchRes
 from otel_prefixcache.capture.sdks import Sdk
 from otel_prefixcache.capture.taps import headers_of, request_headers, tap
 from otel_prefixcache.model.exchange import Api, Route, Server
+from otel_prefixcache.model.model_names import public_name
 from otel_prefixcache.wire import DIALECTS, reply_reader
 from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
 from otel_prefixcache.wire.values import text_of
@@ -48,6 +49,16 @@ class _Request(Struct, kw_only=True):
 
 
 _running: Final[ContextVar[_Request | None]] = ContextVar("prefixcache_request", default=None)
+
+
+def sdk_is_sending(body: bytes | None, http_client: object = None) -> bool:
+    """Whether an HTTP library's request is the one of an SDK's call, which is recorded here."""
+    running = _running.get()
+    if running is None or running.sent is None:
+        return False
+    if http_client is not None and http_client is getattr(running.client, "_client", None):
+        return True
+    return body is None or body == getattr(running.sent, "_content", None)
 
 
 @contextmanager
@@ -205,6 +216,7 @@ class ClientHooks:
             data, extra = options.json_data, options.extra_json
             data = extra if extra and "model" in extra else data
             model = text_of(data.get("model")) if isinstance(data, dict) else None
+            model = model and public_name(model)
             server, endpoint = self._server_of(client)
             name = getattr(client, "_open_telemetry", _NO_OPTIONS).get("conversation_id")
             if muted:

@@ -121,6 +121,11 @@ class Listener:
 class OpenCall(Listener):
     """A call whose reply has not ended."""
 
+    no_usage = (
+        "A chat stream carried no usage, so its cache reads are unknown. Pass "
+        'stream_options={"include_usage": True}, or set OTEL_PREFIXCACHE_REQUEST_USAGE=true.'
+    )
+
     def __init__(self, recorder: Recorder, call: LiveCall) -> None:
         super().__init__(recorder)
         self.call = call
@@ -136,7 +141,7 @@ class OpenCall(Listener):
                 if reader.unreadable and not call.error:
                     recorder.errors.unreadable("reply")
                 if DIALECTS[call.api].usage_request and reader.complete and not call.reply.usage:
-                    recorder.errors.say_once("usage", _NO_USAGE)
+                    recorder.errors.say_once("usage", self.no_usage)
         except Exception as fault:
             recorder.errors.internal("reply", fault)
         finally:
@@ -175,12 +180,6 @@ class _StreamsLeftOpen:
         found, body = found[:_MOST_COMPARED], self._body or b""
         found.sort(key=lambda o: not repeats_ending(body, o.call.body or b""))
         return filter(None, map(OpenCall.so_far, found))
-
-
-_NO_USAGE: Final = (
-    "A chat stream carried no usage, so its cache reads are unknown. Pass "
-    'stream_options={"include_usage": True}, or set OTEL_PREFIXCACHE_REQUEST_USAGE=true.'
-)
 
 
 def end_all() -> None:

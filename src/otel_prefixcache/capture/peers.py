@@ -1,4 +1,4 @@
-"""Getting along with other instrumentors that wrap the same method."""
+"""Getting along with other instrumentors: who else records a call, and who wraps our hooks."""
 
 import gc
 import sys
@@ -9,7 +9,9 @@ from types import FrameType
 from typing import Any, Final
 
 from msgspec import Struct
-from opentelemetry import context
+from opentelemetry import context, trace
+
+from otel_prefixcache.telemetry.names import OPERATION, SCOPE
 
 _SUPPRESSION_KEYS: Final = (context._SUPPRESS_INSTRUMENTATION_KEY, "suppress_instrumentation")
 
@@ -31,6 +33,68 @@ class Peer(Struct, frozen=True):
         while frame and not str(frame.f_globals.get("__name__")).startswith(through):
             frame = frame.f_back
         return frame is not None
+
+
+_INFERENCE_OPERATIONS: Final = ("chat", "text_completion", "generate_content")
+# A framework may send a request from a task of its own, where the stack does not show it.
+_ANYWHERE: Final = ""
+# They record from callbacks, so their span is not the current one when the call starts.
+_LANGCHAIN: Final = (
+    Peer("opentelemetry.instrumentation.langchain", "LangchainInstrumentor", _ANYWHERE),
+    Peer("openinference.instrumentation.langchain", "LangChainInstrumentor", _ANYWHERE),
+)
+_FRAMEWORKS: Final = (
+    *_LANGCHAIN,
+    Peer("openinference.instrumentation.smolagents", "SmolagentsInstrumentor", "smolagents"),
+    Peer("openinference.instrumentation.google_adk", "GoogleADKInstrumentor", _ANYWHERE),
+)
+_ANTHROPIC: Final = (
+    Peer("opentelemetry.instrumentation.genai.anthropic", "AnthropicInstrumentor"),
+    Peer("opentelemetry.instrumentation.anthropic", "AnthropicInstrumentor"),
+    Peer("openinference.instrumentation.anthropic", "AnthropicInstrumentor"),
+)
+_OPENAI: Final = (
+    Peer("opentelemetry.instrumentation.genai.openai", "OpenAIInstrumentor"),
+    Peer("opentelemetry.instrumentation.openai_v2", "OpenAIInstrumentor"),
+    Peer("opentelemetry.instrumentation.openai", "OpenAIInstrumentor"),
+    Peer("openinference.instrumentation.openai", "OpenAIInstrumentor", "openai._base_client"),
+    Peer("openinference.instrumentation.openai_agents", "OpenAIAgentsInstrumentor", _ANYWHERE),
+    Peer("openinference.instrumentation.litellm", "LiteLLMInstrumentor", _ANYWHERE),
+)
+# A stream's request is sent when it is first read, so their own wrapper has returned by then.
+_GEMINI: Final = tuple(
+    Peer(module, name, "google.genai")
+    for module, name in (
+        ("opentelemetry.instrumentation.google_genai", "GoogleGenAiSdkInstrumentor"),
+        ("opentelemetry.instrumentation.google_generativeai", "GoogleGenerativeAiInstrumentor"),
+        ("openinference.instrumentation.google_genai", "GoogleGenAIInstrumentor"),
+    )
+)
+ANTHROPIC_PEERS: Final = (*_ANTHROPIC, *_FRAMEWORKS)
+OPENAI_PEERS: Final = (*_OPENAI, *_FRAMEWORKS)
+# An SDK's calls come this way when its own hooks are missing.
+HTTP_PEERS: Final = (*_ANTHROPIC, *_OPENAI, *_GEMINI, *_FRAMEWORKS)
+BEDROCK_PEERS: Final = (
+    # Its counterpart for aiobotocore records no usage.
+    Peer("opentelemetry.instrumentation.botocore", "BotocoreInstrumentor", "botocore.client"),
+    Peer("opentelemetry.instrumentation.genai.bedrock", "BedrockInstrumentor"),
+    Peer("opentelemetry.instrumentation.bedrock", "BedrockInstrumentor"),
+    Peer("openinference.instrumentation.bedrock", "BedrockInstrumentor"),
+    *_FRAMEWORKS,
+)
+
+
+def is_alone(peers: Iterable[Peer], current: context.Context) -> bool:
+    """Whether no one else will put this call's usage on a span."""
+    for peer in peers:
+        if peer.module in sys.modules and peer.records_this_call():
+            return False
+    # A framework's own span for this very call.
+    parent: Any = trace.get_current_span(current) if current else None
+    described = getattr(parent, "attributes", None)
+    if not described or described.get(OPERATION) not in _INFERENCE_OPERATIONS:
+        return True
+    return bool(parent.instrumentation_scope and parent.instrumentation_scope.name == SCOPE)
 
 
 def descendants(base: type) -> Iterable[Any]:

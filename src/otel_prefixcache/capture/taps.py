@@ -94,7 +94,14 @@ def _tapped(kind: Any) -> type:
             finally:
                 self._prefixcache_listener.end()
 
-    return Tapped
+    return disguised(Tapped, kind)
+
+
+def disguised(subclass: type, kind: type) -> type:
+    """Names a tap's subclass like the library's own class, for logs and error messages."""
+    for name in ("__module__", "__name__", "__qualname__"):
+        setattr(subclass, name, getattr(kind, name))
+    return subclass
 
 
 class _AsyncChunks(AsyncGenerator[bytes, None]):

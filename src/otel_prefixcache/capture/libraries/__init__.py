@@ -1,0 +1,1 @@
+"""One adapter for each library that sends model calls without the Anthropic or OpenAI SDK."""
