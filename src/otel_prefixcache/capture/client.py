@@ -150,6 +150,8 @@ class ClientHooks:
             request = bind(client, type(client))(*args, **kwargs)
             running.open_call.call.resends += running.sent is not None
             running.sent = request
+            if self._recorder.shares:
+                self._guarded(self._share, running)
             return request
 
         return build_request
@@ -286,9 +288,13 @@ class ClientHooks:
     ) -> StreamReader | BodyReader:
         return reply_reader(api, headers.get(b"content-type", b""), streamed, self._recorder.clock)
 
+    def _share(self, running: _Request) -> None:
+        self._note_request(running)
+        self._recorder.sending(running.open_call.call)
+
     def _note_request(self, running: _Request, workspace: bytes | None = None) -> None:
         call, request = running.open_call.call, running.sent
-        if request is not None and call.body is None:
+        if request is not None:
             call.body = getattr(request, "_content", None)
             headers = request_headers(request, _WANTED_HEADERS)
             betas = headers.get(DIALECTS[call.api].betas_header or b"")
@@ -306,7 +312,7 @@ class ClientHooks:
         if _running.get() is running:
             context.detach(running.token)
             _running.set(running.outer)
-        if not open_call.tapped:
+        if open_call.call.answered is None:
             self._guarded(self._note_request, running)
         running.client = running.sent = None
         if error is not None or not open_call.tapped:

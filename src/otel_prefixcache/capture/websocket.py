@@ -59,6 +59,8 @@ class _Socket:
             self._end_first(next(iter(self._lanes)))
         open_call = self._open(event)
         open_call.call.body = data
+        if self._recorder.shares:
+            self._recorder.sending(open_call.call)
         return open_call
 
     def received(self, message: Any) -> None:
