@@ -154,7 +154,8 @@ def test_a_tracer_that_raises_does_not_fail_the_call(
         owner = Tracer if method == "start_span" else Span
         monkeypatch.setattr(owner, method, Mock(side_effect=RuntimeError))
         assert describe(caller.run(style)) == describe(bare)
-    assert recording.total("prefixcache.errors") == 1
+    # When the SDK's hook cannot start a span, the one in its HTTP library tries too.
+    assert recording.total("prefixcache.errors") == (2 if method == "start_span" else 1)
 
 
 MOVED_SDK = """
@@ -203,7 +204,7 @@ PrefixCacheInstrumentor().uninstrument()
 )
 @pytest.mark.slow
 def test_an_sdk_whose_internals_have_moved(server, tmp_path, sdk, old, new):
-    """A copy of the SDK is refactored. One warning names it, and the other is still traced."""
+    """A copy of the SDK is refactored. One warning names it, and httpx still shows its calls."""
     server.script(
         lambda request: (MESSAGES if "messages" in request.path else CHAT).answer(request)
     )
@@ -218,6 +219,6 @@ def test_an_sdk_whose_internals_have_moved(server, tmp_path, sdk, old, new):
 
     *replies, spans = done.stdout.splitlines()
     assert replies == ["reply-1"] * 4
-    assert spans.split(",") == ["chat o" if sdk == "anthropic" else "chat a"] * 2
+    assert spans.split(",") == ["chat a", "chat o"] * 2
     [warning] = done.stderr.splitlines()
     assert sdk in warning

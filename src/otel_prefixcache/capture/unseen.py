@@ -1,6 +1,5 @@
 """Libraries whose model calls no hook reaches. Silence about them would pass for an all-clear."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
@@ -11,8 +10,6 @@ from msgspec import Struct
 from otel_prefixcache.capture.patches import Method, Patches
 from otel_prefixcache.capture.recorder import Recorder
 from otel_prefixcache.telemetry.observers import Unseen, notify_unseen
-
-PROXY_VARIABLE: Final = "OTEL_PREFIXCACHE_RUN_PROXY"  # set by `run --proxy`
 
 _PROXY: Final = "use `otel-prefixcache run --proxy`"
 _DSPY: Final = Unseen("DSPy", f'pass engine="litellm" to dspy.LM, or {_PROXY}', proxy_sees=True)
@@ -49,13 +46,12 @@ class Way(Struct, frozen=True):
 
     def _report(self, recorder: Recorder) -> None:
         unseen = self.unseen
-        if not (unseen.proxy_sees and os.environ.get(PROXY_VARIABLE)):
+        if not notify_unseen(unseen):
             recorder.errors.say_once(
                 unseen.library,
                 f"otel-prefixcache cannot see model calls by {unseen.library}. To see them, "
                 f"{unseen.way_round}.",
             )
-        notify_unseen(unseen)
 
 
 def _uses_grpc(client: Any) -> bool:

@@ -62,11 +62,13 @@ def watch_unseen(watcher: Callable[[Unseen], None]) -> None:
         watcher(unseen)
 
 
-def notify_unseen(unseen: Unseen) -> None:
+def notify_unseen(unseen: Unseen) -> bool:
+    """Returns whether anyone is watching, and so will tell the user."""
     if unseen not in _unseen:
         _unseen.append(unseen)
         for watcher in tuple(_unseen_watchers):
             watcher(unseen)
+    return bool(_unseen_watchers)
 
 
 def calling_stack() -> Stack:

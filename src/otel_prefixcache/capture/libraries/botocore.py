@@ -1,11 +1,13 @@
 """botocore, and so boto3, and aiobotocore. The hooked method spans a request's retries."""
 
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from otel_prefixcache.capture.http_call import Adapter, Claim, HttpCall, bytes_of, is_model_url
 from otel_prefixcache.capture.libraries.aiohttp import tap_response
 from otel_prefixcache.capture.libraries.urllib3_tap import tap_raw
+from otel_prefixcache.capture.patches import around
 from otel_prefixcache.capture.peers import BEDROCK_PEERS
 from otel_prefixcache.capture.taps import headers_of, tap
 
@@ -41,10 +43,20 @@ class Botocore(Adapter):
         if response._content is not None:
             call.feed(response._content)
             return False
+        for stream in parsed.values():
+            if hasattr(stream, "_parse_event"):
+                ending = partial(_end_on_error, call)
+                stream._parse_event = around(stream._parse_event, None, ending, self.guarded)
         raw = response.raw
         if hasattr(raw, "aiter_raw"):  # aiobotocore can be set to use httpx
             return tap(raw, headers_of(raw), call)
         return (tap_response if hasattr(raw, "raw_headers") else tap_raw)(raw, call)
+
+
+def _end_on_error(call: HttpCall, _noted: None, _event: Any, error: BaseException | None) -> None:
+    """botocore raises on an error event, whose name the reply has, and leaves the stream open."""
+    if error is not None:
+        call.end()
 
 
 def _note_attempt(claim: Claim, _endpoint: Any, request: Any, *_: Any, **__: Any) -> None:

@@ -18,7 +18,6 @@ DOORS_VARIABLE = "OTEL_PREFIXCACHE_RUN_ADDRESS"
 # of these names, because it must work where this file cannot be imported.
 FOLDER_VARIABLE = "OTEL_PREFIXCACHE_RUN_FOLDER"
 LOST_MARK, UNWATCHED_MARK = "lost-", "unwatched-"
-PROXY_VARIABLE = "OTEL_PREFIXCACHE_RUN_PROXY"  # capture/unseen.py reads it
 
 MODEL_LIBRARIES = (
     "anthropic",
