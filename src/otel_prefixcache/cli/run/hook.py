@@ -75,10 +75,10 @@ def _lie_in_wait(join: Callable[[], None], steps: Any, module: ModuleType) -> No
     for class_name, name, place in steps:
         owner = getattr(module, class_name, None) if class_name else module
         if not hasattr(owner, name):
-            return join()  # a version that we do not know
+            join()  # a version that we do not know
+            return
         # A method's first argument is its instance.
         setattr(owner, name, _joining_first(join, getattr(owner, name), place + bool(class_name)))
-    return None
 
 
 def _joining_first(join: Callable[[], None], step: Any, place: int) -> Any:
