@@ -3,8 +3,10 @@
 from datetime import datetime
 
 import pytest
+from msgspec.structs import replace
 
 from otel_prefixcache.engine.pricing.prices import Price, PriceBook
+from otel_prefixcache.engine.pricing.tasks import TaskCost
 from otel_prefixcache.model.exchange import Server
 from otel_prefixcache.model.reply import Reply, Usage
 from otel_prefixcache.model.turn import Turn, Verdict
@@ -58,13 +60,61 @@ def test_cost(book, model, usage, dollars):
     "model",
     [
         "anthropic/claude-sonnet-4.5",
-        "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
+        "global.anthropic.claude-sonnet-4-5-20250929-v1:0",
         "claude-sonnet-4-5@20250929",
         "Claude-Sonnet-4-5-20250929",
     ],
 )
 def test_prices_follow_the_model_whatever_the_host(book, model):
     assert book.price(turn(model, Usage(100_000))).usd == pytest.approx(0.30)
+
+
+@pytest.mark.parametrize(
+    ("model", "dollars"),
+    [
+        ("global.anthropic.claude-sonnet-4-6", 3.0),
+        ("us.anthropic.claude-sonnet-4-6", 3.3),
+        ("in.anthropic.claude-sonnet-4-6", 3.3),
+        ("anthropic.claude-sonnet-4-6", 3.3),
+        ("bedrock/eu.anthropic.claude-sonnet-4-6", 3.3),
+        ("arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-sonnet-4-6", 3.3),
+        ("us.anthropic.claude-sonnet-4-20250514-v1:0", 3.0),  # older than the premium
+        ("apac.amazon.nova-pro-v1:0", 0.8),
+        ("global.amazon.nova-2-lite-v1:0", 0.3),
+        ("jp.amazon.nova-2-lite-v1:0", 0.33),
+        ("us-gov.anthropic.claude-sonnet-4-5-20250929-v1:0", None),
+        ("us.anthropic.claude-unheard-of", None),
+        ("application-inference-profile", None),
+        ("gemini-2.5-flash-image", None),
+    ],
+)
+def test_a_clouds_price_follows_the_profile(book, model, dollars):
+    cost = book.price(turn(model, Usage(10**6)))
+    assert (cost and cost.usd) == pytest.approx(dollars)
+
+
+def test_the_makers_name_in_a_reply_does_not_hide_a_regions_premium(book):
+    reply = Reply(model="claude-sonnet-4-6", usage=Usage(10**6, 0, 10**6, 0, 10**6))
+    call = Turn(server=Server("aws.bedrock"), model="eu.anthropic.claude-sonnet-4-6", reply=reply)
+    assert book.price(call).usd == pytest.approx(6.6)
+
+
+def test_geminis_long_prompts_and_tiers(book):
+    assert book.price(turn("gemini-3-pro-preview", Usage(300_000, 100_000))).usd == pytest.approx(
+        0.8 + 0.04
+    )
+    standard, flex = (
+        book.price(turn("gemini-4-argon", Usage(10**6, tier=tier))).usd for tier in (None, "flex")
+    )
+    assert flex == pytest.approx(standard / 2)
+
+
+@pytest.mark.parametrize(("error", "dollars"), [(None, None), ("429", 0.3)])
+def test_a_task_has_no_cost_if_an_answered_call_had_no_usage(book, error, dollars):
+    task, counted = TaskCost(), turn(SONNET, Usage(100_000))
+    task.add(turn(SONNET, None, error=error))
+    task.add(replace(counted, cost=book.price(counted)))
+    assert task.usd == pytest.approx(dollars)
 
 
 def test_a_batch_costs_half_of_everything(book):

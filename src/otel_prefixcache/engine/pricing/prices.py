@@ -10,7 +10,7 @@ from typing import Annotated, Any, Final
 
 from msgspec import Meta, Struct
 
-from otel_prefixcache.model.model_names import plain_name
+from otel_prefixcache.model.model_names import BedrockId, bedrock_id, plain_name
 from otel_prefixcache.model.reply import Usage
 from otel_prefixcache.model.turn import Cost, Turn
 
@@ -23,6 +23,8 @@ WINDOW_SHARES: Final[dict[str | None, float]] = {"2h": 0.7, "8h": 0.6}
 _ROUTING: Final = re.compile(r":(?:nitro|floor|online|exacto)$")
 # Free variants, Ollama's tags and distilled models would match the paid model that they name.
 _UNLISTED: Final = re.compile(r":(?:free|latest|[\d.]+b)\b|-distill")
+# Sound and images cost many times what text does, and a usage does not tell them apart.
+_MAKES_MEDIA: Final = re.compile(r"gemini.*-(?:image|tts|live)|nova.*-sonic")
 # genai-prices has no rate for OpenAI's 12-hour writes, which cost twice its 30-minute ones.
 _OPENAI_LONG_WRITE: Final = 2.0
 # Some prices change with the time of day, always on a half hour.
@@ -134,6 +136,9 @@ class PriceBook:
     def _order_names(self, requested: str | None, served: str | None) -> tuple[str, ...]:
         """The names to price a call by: those with a user's price, then the served one first."""
         names = dict.fromkeys(filter(None, (served, requested)))
+        on_bedrock = requested and bedrock_id(requested)
+        if on_bedrock and served and served != requested and not self._own_price(served):
+            del names[served]  # the maker's own name for it would give the maker's price
         return tuple(sorted(names, key=lambda name: self._own_price(name) is None))
 
     def _own_price(self, model: str) -> Price | None:
@@ -154,9 +159,11 @@ class PriceBook:
     def _find_listing(self, model: str) -> tuple[Any, str] | None:
         """The table's entry for a model, and the id of its maker."""
         model = _ROUTING.sub("", model.lower())
-        if _UNLISTED.search(model):
+        if _UNLISTED.search(model) or _MAKES_MEDIA.search(model):
             return None
         providers = self.load()
+        if on_bedrock := bedrock_id(model):
+            return _bedrock_listing(on_bedrock, providers)
         for name in (plain_name(model), model):
             for provider in providers:
                 if _serves(provider, name):
@@ -164,6 +171,17 @@ class PriceBook:
                         if listed := provider.find_model(name, all_providers=providers):
                             return listed, provider.id
         return None
+
+
+def _bedrock_listing(name: BedrockId, providers: list[Any]) -> tuple[Any, str] | None:
+    """A model has one price for global routing and one for any region. GovCloud's is not listed."""
+    bedrock = next((provider for provider in providers if provider.id == "aws"), None)
+    if bedrock is None or name.profile == "us-gov":
+        return None
+    for prefix in ("global.",) if name.profile == "global" else ("", "us."):
+        if listed := bedrock.find_model(prefix + name.model, all_providers=providers):
+            return listed, name.model.partition(".")[0]
+    return None
 
 
 def _cost(rates: Rates, usage: Usage, missed: int = 0, advice_usd: float = 0) -> Cost:

@@ -17,6 +17,7 @@ class TaskCost:
 
     def add(self, turn: Turn) -> None:
         if turn.reply.usage is None:
+            self.usd = self.usd if turn.error else None  # it was billed, but not counted
             return
         if len(self._input_by_model) < _MOST_MODELS or turn.model in self._input_by_model:
             self._input_by_model[turn.model] += turn.reply.usage.input
