@@ -39,7 +39,7 @@ from otel_prefixcache.wire.typed_blocks import (
     routed_to,
     whole_message,
 )
-from otel_prefixcache.wire.values import text_of
+from otel_prefixcache.wire.values import model_of, text_of
 
 _SETTINGS = (
     SettingField("functions", "history", []),
@@ -118,7 +118,7 @@ def _apply(reply: Reply, completion: _Completion) -> Reply:
     return replace(
         reply,
         id=text_of(completion.id) or reply.id,
-        model=text_of(completion.model) or reply.model,
+        model=model_of(completion.model) or reply.model,
         usage=read_usage(counts, completion.timings, completion.service_tier) or reply.usage,
         lead=text_of(message.content) or "",
         call_id=text_of(message.tool_calls[0].id) if message.tool_calls else None,

@@ -7,7 +7,6 @@ from msgspec import Struct
 from msgspec.json import Decoder
 from msgspec.structs import replace
 
-from otel_prefixcache.model.model_names import public_name
 from otel_prefixcache.model.prompt import CALL, OTHER, RESULT, SYSTEM, THINKING, TOOL, Traits
 from otel_prefixcache.model.reply import Reply, Usage
 from otel_prefixcache.wire import clouds
@@ -23,7 +22,7 @@ from otel_prefixcache.wire.dialect import (
     Url,
 )
 from otel_prefixcache.wire.typed_blocks import TEXT_VALUE, error_type, has_messages, role_of
-from otel_prefixcache.wire.values import count, label, objects, text_of
+from otel_prefixcache.wire.values import count, label, model_of, objects, text_of
 
 _VOCABULARY = Vocabulary(
     kind_field=None,
@@ -104,10 +103,9 @@ def _parts(message: Json) -> list[Part | Marker]:
 
 
 def _options(fields: Json) -> Json:
-    model = text_of(fields.get("modelId"))  # only among boto3's arguments
     choice = fields.get(_TOOL_CHOICE)
     return {
-        "model": model and public_name(model),
+        "model": model_of(fields.get("modelId")),  # only among boto3's arguments
         "forces_tool": bool(choice) and "auto" not in (choice or ()),
     }
 
@@ -138,7 +136,7 @@ def _place_arguments(body: Json) -> None:
     if "modelId" in body and isinstance(body.get("body"), str | bytes):
         model, inner = body["modelId"], decode(body["body"])
         body.clear()
-        body.update(inner, model=public_name(model), modelId=model)
+        body.update(inner, model=model, modelId=model)
 
 
 class _Call(Struct, rename="camel", gc=False):

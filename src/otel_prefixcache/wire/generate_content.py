@@ -22,7 +22,7 @@ from otel_prefixcache.wire.dialect import (
 )
 from otel_prefixcache.wire.spelling import camel_case
 from otel_prefixcache.wire.typed_blocks import TEXT_VALUE
-from otel_prefixcache.wire.values import text_of
+from otel_prefixcache.wire.values import model_of, text_of
 
 _CREDENTIALS = ("headers", "authConfig", "apiKey", "apiAuth", "auth_config", "api_key", "api_auth")
 _VOCABULARY = Vocabulary(
@@ -119,7 +119,7 @@ def _cache_parts(name: Any) -> list[Part]:
 def _options(fields: Json) -> Json:
     config = _VOCABULARY.canonical(fields.get("toolConfig") or _NOTHING)
     mode = config.get("functionCallingConfig", _NOTHING).get("mode")
-    model = text_of(fields.get("model"))  # among the SDK's arguments, and seldom in a body
+    model = model_of(fields.get("model"))  # among the SDK's arguments, and seldom in a body
     return {"model": model and model.rpartition("/")[2], "forces_tool": mode in ("ANY", "any")}
 
 
@@ -171,7 +171,7 @@ def _apply(reply: Reply, answer: _Answer, *, final: bool) -> Reply:
     reply = replace(
         reply,
         id=text_of(answer.response_id) or reply.id,
-        model=(text_of(answer.model_version) or "").removeprefix("models/") or reply.model,
+        model=(model_of(answer.model_version) or "").removeprefix("models/") or reply.model,
         error=gemini_common.error_type(answer.error) or reply.error,
     )
     counts = answer.usage_metadata or _NOTHING

@@ -22,7 +22,7 @@ from otel_prefixcache.wire.dialect import (
     Url,
 )
 from otel_prefixcache.wire.typed_blocks import content_parts
-from otel_prefixcache.wire.values import objects, text_of
+from otel_prefixcache.wire.values import model_of, objects, text_of
 
 _SHARED = typed_blocks.VOCABULARY
 _VOCABULARY = replace(
@@ -71,7 +71,7 @@ def _classified(part: Part) -> Part:
 def _options(fields: Json) -> Json:
     choice = (fields.get("generation_config") or _NOTHING).get("tool_choice")
     return {
-        "model": text_of(fields.get("model") or fields.get("agent")),
+        "model": model_of(fields.get("model") or fields.get("agent")),
         "forces_tool": b'"any"' in encode(choice),
         "continues": text_of(fields.get("previous_interaction_id")),
     }
@@ -123,7 +123,7 @@ def _apply(reply: Reply, interaction: _Interaction) -> Reply:
         replace(
             reply,
             id=text_of(interaction.id) or reply.id,
-            model=text_of(interaction.model) or reply.model,
+            model=model_of(interaction.model) or reply.model,
             error=gemini_common.error_type(interaction.error) or reply.error,
         ),
         prompt=counts.get("total_input_tokens"),

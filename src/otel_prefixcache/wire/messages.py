@@ -32,7 +32,7 @@ from otel_prefixcache.wire.typed_blocks import (
     routed_to,
     whole_message,
 )
-from otel_prefixcache.wire.values import count, label, objects, text_of
+from otel_prefixcache.wire.values import count, label, model_of, objects, text_of
 
 _FORMS = {
     "tool_use": CALL,
@@ -82,7 +82,7 @@ def _options(fields: Json) -> Json:
     thread = fields.get("thread") or {}
     continues = text_of(thread.get("previous_message_id"))
     return {
-        "model": text_of(fields.get("model")),
+        "model": model_of(fields.get("model")),
         "forces_tool": typed_blocks.forces_tool(fields),
         "automatic_mark": VOCABULARY.mark_of(fields),
         "continues": continues,
@@ -264,7 +264,7 @@ def _whole(message: _Message) -> Reply:
             summed = True  # a server tool ran, and the model read the prompt again after it
     reply = Reply(
         id=text_of(message.id),
-        model=text_of(message.model),
+        model=model_of(message.model),
         summed=summed,
         lead=lead,
         call_id=call_id,

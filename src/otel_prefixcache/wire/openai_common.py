@@ -10,7 +10,7 @@ from otel_prefixcache.model.reply import Usage
 from otel_prefixcache.wire.blocks import Json
 from otel_prefixcache.wire.dialect import SettingField
 from otel_prefixcache.wire.typed_blocks import VOCABULARY, forces_tool
-from otel_prefixcache.wire.values import count, label, text_of
+from otel_prefixcache.wire.values import count, label, model_of, text_of
 
 WORKSPACE_HEADER = b"openai-organization"
 OPTION_FIELDS = ("model", "prompt_cache_options", "prompt_cache_retention", "cache_control")
@@ -34,7 +34,7 @@ def lifetime_of(options: Json | None, retention: Any) -> float | None:
 def shared_options(fields: Json) -> Json:
     options = fields.get("prompt_cache_options") or _NOTHING
     return {
-        "model": text_of(fields.get("model")),
+        "model": model_of(fields.get("model")),
         "forces_tool": forces_tool(fields),
         "explicit_only": options.get("mode") == "explicit",
         "lifetime": lifetime_of(options, fields.get("prompt_cache_retention")),

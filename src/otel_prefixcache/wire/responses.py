@@ -41,7 +41,7 @@ from otel_prefixcache.wire.typed_blocks import (
     routed_to,
     whole_message,
 )
-from otel_prefixcache.wire.values import count, label, objects, text_of
+from otel_prefixcache.wire.values import count, label, model_of, objects, text_of
 
 _SETTINGS = (
     SettingField("prompt", "history"),
@@ -194,7 +194,7 @@ def _whole(response: _Response) -> Reply:
         served += (Served("image.context_compression", compression, "settings_changed"),)
     return Reply(
         id=text_of(response.id),
-        model=text_of(response.model),
+        model=model_of(response.model),
         usage=usage,
         summed=summed,
         lead=lead,

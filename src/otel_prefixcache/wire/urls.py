@@ -16,7 +16,7 @@ from otel_prefixcache.model.model_names import public_name
 from otel_prefixcache.wire import DIALECTS
 from otel_prefixcache.wire.blocks import decode
 from otel_prefixcache.wire.dialect import MALFORMED, Dialect, Url
-from otel_prefixcache.wire.values import text_of
+from otel_prefixcache.wire.values import model_of, text_of
 
 # The names are those of OpenTelemetry's conventions.
 _HOSTS: Final = {
@@ -63,9 +63,9 @@ class Target(Struct, frozen=True, gc=False):
             fields = {}
         for dialect, url in self.candidates:
             if url.accepts(fields):
-                model = text_of(_value(fields, dialect.model_field))
+                model = model_of(_value(fields, dialect.model_field))
                 streamed = self.streamed or _value(fields, dialect.stream_field) is True
-                route = replace(self.route, model=public_name(model)) if model else self.route
+                route = replace(self.route, model=model) if model else self.route
                 return replace(self, api=dialect.api, route=route, streamed=streamed)
         return None
 

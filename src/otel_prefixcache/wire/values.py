@@ -5,6 +5,7 @@ from typing import Any, Final
 
 import msgspec
 
+from otel_prefixcache.model.model_names import public_name
 from otel_prefixcache.wire.blocks import Json
 
 _LABEL: Final = re.compile(r"[A-Za-z][\w.-]{0,63}|\d{3}")
@@ -13,6 +14,12 @@ _LABEL: Final = re.compile(r"[A-Za-z][\w.-]{0,63}|\d{3}")
 def text_of(value: Any) -> str | None:
     """An id or name, cut to a length that is safe to keep."""
     return value[:256] if type(value) is str and value else None
+
+
+def model_of(value: Any) -> str | None:
+    """A model's name, without the account that a cloud's full name for it holds."""
+    name = text_of(value)
+    return name and public_name(name)
 
 
 def label(value: Any) -> str | None:

@@ -26,6 +26,7 @@ class Rules(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     erratic: bool | None = None  # it often reads less for no reason, so only a change is a miss
     maximum: _Count | None = None  # tokens; no more of a prefix than this is cached
     omits_zero: bool | None = None  # its replies leave out the cache's counts when they are zero
+    step_varies: bool | None = None  # some models of its family read on a coarser grid than `step`
 
 
 def _claude(minimum: int) -> Rules:
@@ -55,6 +56,7 @@ BUILT_IN: Final[tuple[tuple[str, Rules], ...]] = (
     ("gpt-4[o.]*", Rules(minimum=1024, lifetime=300, step=128, markers="none")),
     ("o[134]*", Rules(minimum=1024, lifetime=300, step=128, markers="none", strips_thinking=True)),
     ("gpt-5*", Rules(minimum=1024, lifetime=300, step=128, markers="none", strips_thinking=True)),
+    ("gpt-5*", Rules(step_varies=True)),
     ("gpt-5.4-nano*", Rules(step=1024)),
     ("gpt-5.5*", Rules(step=2048, lifetime=1800)),
     (
@@ -64,7 +66,7 @@ BUILT_IN: Final[tuple[tuple[str, Rules], ...]] = (
     ("gpt-[6-9]*", Rules(minimum=1024, lifetime=1800, lookback=21, markers="implicit")),
     ("gemini*", Rules(minimum=4096, step=2048, markers="none", erratic=True)),
     ("gemini-2*", Rules(minimum=2048, step=1024)),
-    ("deepseek*", Rules(step=64, markers="none")),
+    ("deepseek*", Rules(step=64, markers="none", step_varies=True)),
     ("nova-*", Rules(minimum=1000, maximum=20_000, lifetime=300, markers="required")),
     # Bedrock's ids, for what differs there. Its oldest Claude models have no cache.
     ("*amazon.nova-*", Rules(omits_zero=True)),
