@@ -162,7 +162,7 @@ def from_trace(text: str | bytes) -> HttpCall | None:
     )
     if method == "POST":  # claude-tap merges a WebSocket's messages into one that was never sent
         call.request = _raw_body(request.body) or _raw_body(request.body_raw)
-        call.parsed = memoryview(request.body)[:1] == b"{"
+        call.parsed = bytes(memoryview(request.body)[:1]) == b"{"
     if started := time_of(request.timestamp):
         call.started, call.answered = started, time_of(response.timestamp)
         # The response's time is that of its headers. The line is logged when its body has ended.
