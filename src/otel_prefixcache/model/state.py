@@ -23,6 +23,7 @@ class Sent(Struct, frozen=True, kw_only=True, gc=False):
     lifetime: float | None = None  # that the reply gave for its last cache entry
     served: tuple[Served, ...] = ()
     reasoned: bool = False
+    renews_cache: bool = False  # it names a new cache in place of the one before
 
 
 class Tokens(Struct, frozen=True, array_like=True, gc=False):

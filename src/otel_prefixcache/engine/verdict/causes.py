@@ -62,7 +62,8 @@ CAUSES: Final = {
     "no_breakpoint": Cause(
         "The provider caches only up to a marker, and there is none.",
         "Mark the last block of the system prompt and of the history with cache_control (on "
-        "OpenAI, prompt_cache_breakpoint). If you already do, a framework is dropping the marker.",
+        "OpenAI, prompt_cache_breakpoint; on Converse, a cachePoint block). If you already do, a "
+        "framework or gateway is dropping the marker.",
     ),
     "history_not_cached": Cause(
         "History that is sent again lies after the last marker.",

@@ -14,6 +14,7 @@ from otel_prefixcache.engine.verdict.expectation import (
 )
 from otel_prefixcache.engine.verdict.explanations import late_system_message
 from otel_prefixcache.engine.verdict.placement import Placement
+from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.prompt import Prompt
 from otel_prefixcache.model.reply import Reply, Usage
 from otel_prefixcache.model.state import Habits, Sent
@@ -22,11 +23,13 @@ from otel_prefixcache.model.turn import Outcome
 _DENSEST: Final = 1.6  # times the usual tokens for its bytes, that any prompt is likely to have
 
 
-def corrected(reply: Reply, prompt: Prompt, earlier: Sent | None, habits: Habits) -> Reply:
+def corrected(
+    reply: Reply, prompt: Prompt, earlier: Sent | None, habits: Habits, rules: Rules
+) -> Reply:
     usage = reply.usage
     if usage is None or reply.summed:
         return reply
-    if usage.cache_read is None and habits.reports_reads:
+    if usage.cache_read is None and (habits.reports_reads or rules.omits_zero):
         return replace(reply, usage=replace(usage, cache_read=0))
     if prompt.envelope.traits.counts_reads_apart:
         error = -_counted_twice(usage, prompt, earlier, habits)

@@ -41,6 +41,8 @@ def judge_alone(later: Sent, reply: Reply, older: Baseline | None, rules: Rules)
     if usage is None or usage.cache_read is None:
         return Judgement("unreported")
     prompt, read = later.prompt, usage.cache_read
+    if rules.maximum and read >= rules.maximum * (1 - FLOOR_SHARE):
+        return HIT
     slack = max(_SLACK_TOKENS, _UNKNOWN_STEP if rules is UNKNOWN else rules.step or 0)
     if prompt.server_side:
         # The earlier request is whatever part of the input the new messages do not account for.

@@ -52,7 +52,7 @@ def judge(
     read = usage.cache_read
     if baseline is None:
         return without_baseline(later, usage, rules)
-    expected = baseline.reusable.at_most(usage.input)
+    expected = baseline.reusable.at_most(min(usage.input, rules.maximum or usage.input))
     missed = expected.count - read
     cacheable = read or expected.count - expected.error >= (rules.minimum or 0)
     if not cacheable or missed <= tolerance(expected, rules):

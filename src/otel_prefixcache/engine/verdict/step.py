@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from otel_prefixcache.engine.sessions.keys import frame_key
 from otel_prefixcache.engine.sessions.replies import print_of
-from otel_prefixcache.engine.verdict import counts, patterns
+from otel_prefixcache.engine.verdict import counts, named_caches, patterns
 from otel_prefixcache.engine.verdict.estimates import judge_alone
 from otel_prefixcache.engine.verdict.explanations import questions
 from otel_prefixcache.engine.verdict.judge import Judgement, judge
@@ -30,12 +30,13 @@ def step(placement: Placement, sent: Sent, reply: Reply, rules: Rules) -> Step:
     state, earlier = placement.state, placement.earlier
     scale = placement.baseline.earlier if placement.baseline and not earlier else earlier
     reported = sent.usage
-    if (corrected := counts.corrected(reply, sent.prompt, scale, state.habits)) is not reply:
+    if (corrected := counts.corrected(reply, sent.prompt, scale, state.habits, rules)) is not reply:
         reply, sent = corrected, replace(sent, usage=corrected.usage)
     if earlier and earlier.lifetime and sent.usage and sent.usage.cache_creation == 0:
-        sent = replace(
-            sent, lifetime=sent.lifetime or earlier.lifetime
-        )  # it only renewed that entry
+        # It wrote nothing, and so only renewed the earlier entry.
+        sent = replace(sent, lifetime=sent.lifetime or earlier.lifetime)
+    if named_caches.is_renewed(placement, sent):
+        sent = replace(sent, renews_cache=True)
 
     basis: Basis | None
     if placement.unseen:
@@ -43,7 +44,10 @@ def step(placement: Placement, sent: Sent, reply: Reply, rules: Rules) -> Step:
     else:
         basis = placement.baseline.basis if placement.baseline else None
         judgement = judge(placement.baseline, state, sent, reply, rules)
-    session = _advanced(state.session, placement, judgement, sent.usage, rules)
+    saved = sent.usage  # with only those reads that spared the caller anything
+    if saved and (wasted := named_caches.judge_renewal(placement, sent)):
+        judgement, saved = wasted, replace(saved, cache_read=0)
+    session = _advanced(state.session, placement, judgement, saved, rules)
     miss, broken = judgement.miss, session.curve.pattern in patterns.BROKEN
     newly_unhealthy = bool(miss and broken and miss.cause not in session.warned)
     if miss and newly_unhealthy:
@@ -55,9 +59,7 @@ def step(placement: Placement, sent: Sent, reply: Reply, rules: Rules) -> Step:
         outcome=judgement.outcome,
         pattern=session.curve.pattern,
         basis=basis,
-        reach=_reach(judgement, sent.usage or reply.usage)
-        if basis in ("turn", "request")
-        else None,
+        reach=_reach(judgement, saved or reply.usage) if basis in ("turn", "request") else None,
         miss=miss,
         also=judgement.also,
         missed=judgement.missed,
