@@ -12,6 +12,7 @@ from otel_prefixcache.model.reply import Reply, Usage
 from otel_prefixcache.wire import clouds
 from otel_prefixcache.wire.blocks import Json, Marker, Part, Vocabulary, decode
 from otel_prefixcache.wire.dialect import (
+    MALFORMED,
     Dialect,
     HeadField,
     RawFields,
@@ -65,7 +66,6 @@ _SETTINGS = (
     SettingField("serviceTier.type", "maybe_settings", "default"),
 )
 _OWN_FIELDS = {"toolConfig", "inferenceConfig", "schemaVersion", "additionalModelRequestFields"}
-_FIRST_BLOCK = re.compile(rb'"content"\s*:\s*\[\s*\{')
 _LIFETIMES = {"5m": 300.0, "1h": 3600.0}
 _NOTHING: Json = {}
 
@@ -125,9 +125,8 @@ def _is_nova_request(fields: RawFields) -> bool:
     if fields.keys() & _OWN_FIELDS:
         return True
     try:
-        messages = fields["messages"]
-        return bool(_FIRST_BLOCK.search(messages) and _resemblance({"messages": decode(messages)}))
-    except (ValueError, RecursionError):
+        return bool(_resemblance({"messages": decode(fields["messages"])}))
+    except MALFORMED:
         return False
 
 
@@ -240,6 +239,7 @@ DIALECT = Dialect(
     ),
     request=RequestFormat(
         vocabulary=_VOCABULARY,
+        # No gateway is known to count reads twice here, so `counts_reads_apart` is not needed.
         traits=Traits(counts_up_to_marker=True, images_are_a_setting=True),
         head=(
             HeadField("toolConfig.tools", _tool_parts, itemwise=True),

@@ -104,7 +104,7 @@ class Url(Struct, frozen=True, eq=False):
     # Matches the end of the decoded path. It may have the groups `model`, `stream` (it is there
     # if the reply is streamed) and `scope` (something that has a cache of its own).
     pattern: re.Pattern[str]
-    accepts: Callable[[RawFields], bool] = lambda _: True  # other applications use some paths too
+    accepts: Callable[[RawFields], bool] | None = None  # where other requests use the path too
     provider: str | None = None  # if the path alone tells
 
 

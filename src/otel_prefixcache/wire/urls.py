@@ -57,12 +57,13 @@ class Target(Struct, frozen=True, gc=False):
 
     def for_body(self, body: bytes) -> "Target | None":
         """With what the body adds, or None if it shows that this is no model call."""
+        dialect, url = self.candidates[0]
         try:
-            fields = _top_level(body)
+            fields = _top_level(body) if url.accepts or dialect.model_field else {}
         except MALFORMED:
             fields = {}
         for dialect, url in self.candidates:
-            if url.accepts(fields):
+            if url.accepts is None or url.accepts(fields):
                 model = model_of(_value(fields, dialect.model_field))
                 streamed = self.streamed or _value(fields, dialect.stream_field) is True
                 route = replace(self.route, model=model) if model else self.route
