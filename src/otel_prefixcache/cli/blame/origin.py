@@ -1,91 +1,136 @@
-"""What only the calling process knows: which files are the program, and which line called."""
+"""What only the calling process knows: the program's code, its calling line and its framework."""
 
-import os
+import asyncio
 import sys
-import sysconfig
 from collections.abc import Iterable
-from functools import cache, lru_cache
-from itertools import pairwise, takewhile
+from itertools import islice, takewhile
 from pathlib import Path
+from traceback import walk_stack
+from types import FrameType
+from typing import Any
 
 from msgspec import Struct
 
-_PACKAGE = Path(__file__).parents[2]
-_DEMO_AGENTS = _PACKAGE / "cli" / "demo" / "agents.py"
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-_NEVER_BLAMED, _LIBRARY, _OWN = range(3)
-_INSTALLED = {"site-packages", "dist-packages"}
-_PLUMBING = {"anthropic", "openai", "wrapt", "httpx", "httpx2", "anyio", "opentelemetry"}
-_FRAMEWORKS = {
-    **{
-        name: name for name in ("strands", "agno", "litellm", "pydantic_ai", "crewai", "smolagents")
-    },
-    **dict.fromkeys(("langchain", "langchain_core"), "langchain"),
+from otel_prefixcache.cli.blame import files
+from otel_prefixcache.cli.blame.files import Cell, is_own, package_of
+from otel_prefixcache.telemetry.observers import Stack
+
+_FRAMEWORKS = {  # by the package that sends their requests
+    "agno": "agno",
+    "crewai": "crewai",
+    "langchain_core": "langchain",
+    "litellm": "litellm",
+    "pydantic_ai": "pydantic_ai",
+    "smolagents": "smolagents",
+    "strands": "strands",
 }
+# A line that waits in one of these is making a call of its own.
+_CLIENTS = {"", "anthropic", "openai", "botocore", "httpx", "httpx2", "aiohttp", "anyio", "wrapt"}
+_EVENT_LOOP = asyncio.events.__file__, asyncio.runners.__file__
+_MOST_TASKS = 200
 
 
 class Origin(Struct, frozen=True):
-    frames: tuple[tuple[str, int], ...] = ()  # the program's own, innermost first
+    frames: Stack = ()  # the program's own, innermost first
     modules: tuple[str, ...] = ()  # the program's own loaded files
     folder: str = "."
     framework: str | None = None  # the one that made the call
+    cells: tuple[Cell, ...] = ()  # the latest first
 
     @classmethod
     def here(cls, stack: Iterable[tuple[str, int]]) -> "Origin":
-        stack = tuple(stack)
-        frames = [(_absolute(file), line or 0) for file, line in stack if _rank(file)]
-        own = [frame for frame in frames if _rank(frame[0]) == _OWN]
+        """Ask as the call ends, while any thread or task that started it is still waiting."""
+        stack = _with_those_who_await(tuple(stack))
+        inside = _inside(stack)
         try:
             folder = str(Path.cwd())
         except OSError:  # it was deleted
             folder = "."
-        # A program that was installed has no frames outside site-packages.
-        return cls(tuple(own or frames), _own_modules(len(sys.modules)), folder, _framework(stack))
+        return cls(
+            _calling_frames(stack, inside),
+            files.own_modules(),
+            folder,
+            _framework(inside),
+            files.cells(),
+        )
 
 
-def _framework(stack: Iterable[tuple[str, int]]) -> str | None:
-    """The framework between the program and the call. Any other that it runs under sets nothing."""
-    inside = takewhile(lambda file: _rank(file) != _OWN, (file for file, _ in stack))
-    found = [name for file in inside if (name := _FRAMEWORKS.get(_package(file)))]
+def _inside(stack: Stack) -> list[str]:
+    """The files between the call and the program's innermost line."""
+    return list(takewhile(lambda file: not is_own(file), (file for file, _ in stack)))
+
+
+def _own(stack: Stack) -> Stack:
+    return tuple((files.absolute(file), line or 0) for file, line in stack if is_own(file))
+
+
+def _with_those_who_await(stack: Stack) -> Stack:
+    """A client's coroutine can be a task of its own, as under `gather`, with no caller in sight."""
+    in_task = _before_the_loop(stack)
+    bare = not any(is_own(file) or package_of(file) not in _CLIENTS for file, _ in in_task)
+    if in_task == stack or not bare or not asyncio._get_running_loop():
+        return stack
+    # This task is ending the call, so it made it or is reading its stream.
+    callers, task = _before_the_loop(_stack_of(sys._getframe())), asyncio.current_task()
+    awaiting = {
+        awaited: each
+        for each in islice(asyncio.all_tasks(), _MOST_TASKS)
+        if (future := getattr(each, "_fut_waiter", None))
+        for awaited in getattr(future, "_children", [future])
+    }
+    while task := awaiting.pop(task, None):
+        callers += _awaits(task)
+    return (*in_task, *callers, *stack[len(in_task) :])
+
+
+def _before_the_loop(stack: Stack) -> Stack:
+    return tuple(takewhile(lambda frame: frame[0] not in _EVENT_LOOP, stack))
+
+
+def _framework(inside: list[str]) -> str | None:
+    found = [name for file in inside if (name := _FRAMEWORKS.get(package_of(file)))]
     # The others can call through LiteLLM, and then the user has their settings to hand.
     return min(found, key=lambda name: name == "litellm", default=None)
 
 
-@cache
-def _package(file: str) -> str:
-    parts = Path(file).parts
-    return next((name for folder, name in pairwise(parts) if folder in _INSTALLED), "")
+def _calling_frames(stack: Stack, inside: list[str]) -> Stack:
+    in_task = _before_the_loop(stack)
+    if len(inside) < len(in_task):
+        return _own(stack)
+    tasks = _tasks()
+    if tasks and not _entered(stack) and not any(map(_own, tasks)) and _own(stack):
+        return _own(stack)  # asyncio.run(library.run()), with no coroutine of the program's own
+    # A library called from a thread or task of its own. The line that is waiting in that library
+    # made the call, unlike one that only runs the event loop. Of several, any might have.
+    libraries = {package_of(file) for file, _ in in_task} - _CLIENTS
+    waiting = {
+        own[0]: own
+        for other in (stack, *tasks, *map(_stack_of, sys._current_frames().values()))
+        if _entered(other) in libraries and (own := _own(other))
+    }
+    return next(iter(waiting.values())) if len(waiting) == 1 else ()
 
 
-@lru_cache(maxsize=1)
-def _own_modules(_modules_loaded: int) -> tuple[str, ...]:
-    """Every call asks, so the answer is kept until the number of modules changes."""
-    files = (_file_of(module) for module in list(sys.modules.values()))
-    return tuple(sorted({_absolute(file) for file in files if file and _rank(file) == _OWN}))
+def _entered(stack: Stack) -> str:
+    """The installed package that the program's innermost line called."""
+    called = takewhile(lambda file: file not in _EVENT_LOOP, reversed(_inside(stack)))
+    return next(filter(None, map(package_of, called)), "")
 
 
-def _file_of(module: object) -> str | None:
-    """Reading __file__ as an attribute would make a lazy module load itself."""
-    try:
-        file = object.__getattribute__(module, "__dict__").get("__file__")
-    except AttributeError:
-        return None
-    return file if isinstance(file, str) and file.endswith(".py") else None
+def _tasks() -> list[Stack]:
+    running = asyncio.all_tasks() if asyncio._get_running_loop() else ()
+    return [_awaits(task) for task in islice(running, _MOST_TASKS)]
 
 
-@cache
-def _absolute(file: str) -> str:
-    return str(Path(file).absolute())
+def _stack_of(top: FrameType) -> Stack:
+    return tuple((frame.f_code.co_filename, line) for frame, line in walk_stack(top))
 
 
-@cache
-def _rank(file: str) -> int:
-    path = Path(file)
-    if path == _DEMO_AGENTS:
-        return _OWN
-    # Path.is_file raises for a file that the program, after changing its user, may not see.
-    if path.is_relative_to(_PACKAGE) or not os.path.isfile(file):  # noqa: PTH113
-        return _NEVER_BLAMED
-    if _INSTALLED.intersection(path.parts):
-        return _NEVER_BLAMED if _PLUMBING.intersection(path.parts) else _LIBRARY
-    return _NEVER_BLAMED if path.is_relative_to(_STANDARD_LIBRARY) else _OWN
+def _awaits(task: "asyncio.Task[Any]") -> Stack:
+    """The stack of a task that is not running."""
+    frames = []
+    coroutine: object = task.get_coro()
+    while frame := getattr(coroutine, "cr_frame", None):
+        frames.append((frame.f_code.co_filename, frame.f_lineno))
+        coroutine = getattr(coroutine, "cr_await", None)
+    return tuple(reversed(frames))

@@ -2,7 +2,6 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ _PLACEHOLDER = re.compile(
     r"|\$?\{[\w.\[\]]{0,80}(?:[!:][^{}\"\n]{0,40})?\}|\$[A-Za-z_]\w*"  # str.format, Template
     r"|%(?:\(\w+\))?[\d.]{0,6}[sdrfYmHMSabAB]"  # the % operator, strftime
 )
-_NEVER_A_PROMPT = {"print", "debug", "info", "warning", "error", "exception", "critical"}
+NEVER_A_PROMPT = {"print", "debug", "info", "warning", "error", "exception", "critical"}
 _KEEPS_TEXT = {"dedent", "cleandoc", "strip", "lstrip", "rstrip"}
 _REACH = 200  # characters kept on each side of a slot
 
@@ -33,14 +32,6 @@ class _Borrowed(str):
 
 
 _Piece = str | int  # fixed text, or the line of a value
-
-
-def parse(source: bytes) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # the program has had its SyntaxWarnings
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return None
 
 
 def constants(trees: Iterable[ast.Module]) -> dict[str, ast.expr]:
@@ -68,7 +59,7 @@ def in_python(tree: ast.Module, known: Mapping[str, ast.expr]) -> tuple[list[Slo
         match node:
             case ast.Raise() | ast.Assert():
                 continue
-            case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in _NEVER_A_PROMPT:
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in NEVER_A_PROMPT:
                 # Only its own messages: a model call can sit among the arguments.
                 arguments = [
                     a for a in node.args if not isinstance(a, ast.Constant | ast.JoinedStr)
