@@ -1,8 +1,135 @@
 """What mends a miss, in the words of the framework that made the call where it has a setting."""
 
+from typing import Final, NamedTuple
+
 from otel_prefixcache.engine.verdict.causes import CAUSES
 from otel_prefixcache.model.breaks import Change
 from otel_prefixcache.model.turn import SourceLine
+
+
+class Row(NamedTuple):
+    framework: str
+    causes: tuple[str, ...]
+    advice: str
+    change: Change | None = None  # only for this kind of change
+    only_claude: bool = False
+
+
+NAMES: Final = {
+    "strands": "Strands",
+    "agno": "Agno",
+    "litellm": "LiteLLM",
+    "langchain": "LangChain",
+    "pydantic_ai": "Pydantic AI",
+    "crewai": "CrewAI",
+    "smolagents": "smolagents",
+}
+_UNMARKED: Final = ("no_breakpoint", "history_not_cached")
+_IF_IDLE: Final = "If such gaps are common enough to pay for dearer writes,"
+_INJECTED: Final = (
+    '`cache_control_injection_points=[{"location": "message", "role": "system"}, '
+    '{"location": "message", "index": -1}]`'
+)
+
+ROWS: Final = (
+    Row(
+        "strands",
+        _UNMARKED,
+        'Give the model `cache_config=CacheConfig(strategy="auto")`, from `strands.models`.',
+        only_claude=True,
+    ),
+    Row(
+        "strands",
+        ("history_trimmed",),
+        "The default conversation manager slides a window of 40 messages. Give the Agent "
+        "`conversation_manager=SummarizingConversationManager()`, which waits until the context "
+        "is full.",
+    ),
+    Row(
+        "strands",
+        ("ttl_expired",),
+        f'{_IF_IDLE} give the model `cache_config=CacheConfig(ttl="1h")`.',
+        only_claude=True,
+    ),
+    Row(
+        "agno",
+        _UNMARKED,
+        "Give `Claude` both `cache_system_prompt=True` and, for the history, "
+        '`request_params={"cache_control": {"type": "ephemeral"}}`.',
+        only_claude=True,
+    ),
+    Row(
+        "agno",
+        ("system_changed",),
+        "`add_datetime_to_context=True` puts the time in the system prompt. Turn it off, or keep "
+        'only the date with `datetime_format="%Y-%m-%d"`. Any other clock belongs in the user\'s '
+        "message.",
+        change="timestamp",
+    ),
+    Row(
+        "agno",
+        ("history_trimmed",),
+        "By default the history is a sliding window of 3 runs. Raise it past a session's length, "
+        "as with `num_history_runs=100`.",
+    ),
+    Row(
+        "agno",
+        ("ttl_expired",),
+        f"{_IF_IDLE} give `Claude` both `extended_cache_time=True` and "
+        '`request_params={"cache_control": {"type": "ephemeral", "ttl": "1h"}}`.',
+        only_claude=True,
+    ),
+    Row("litellm", _UNMARKED, f"Pass {_INJECTED} to `completion`.", only_claude=True),
+    Row(
+        "litellm",
+        ("ttl_expired",),
+        f'{_IF_IDLE} add `"control": {{"type": "ephemeral", "ttl": "1h"}}` to each of the '
+        "`cache_control_injection_points`.",
+        only_claude=True,
+    ),
+    Row(
+        "langchain",
+        _UNMARKED,
+        "Give `create_agent` `middleware=[AnthropicPromptCachingMiddleware()]`, from "
+        "`langchain_anthropic.middleware`. With no agent, pass "
+        '`cache_control={"type": "ephemeral"}` to the model\'s `invoke`.',
+        only_claude=True,
+    ),
+    Row(
+        "langchain",
+        ("ttl_expired",),
+        f'{_IF_IDLE} use `AnthropicPromptCachingMiddleware(ttl="1h")`.',
+        only_claude=True,
+    ),
+    Row(
+        "pydantic_ai",
+        _UNMARKED,
+        'Give the Agent `model_settings={"cache": True}`, in place of any setting for one '
+        "provider's cache, such as `anthropic_cache_instructions`.",
+        only_claude=True,
+    ),
+    Row(
+        "pydantic_ai",
+        ("ttl_expired",),
+        f'{_IF_IDLE} give the Agent `model_settings={{"cache": "1h"}}`.',
+        only_claude=True,
+    ),
+    Row(
+        "crewai",
+        _UNMARKED,
+        "CrewAI marks only the system prompt and the task. To cache tool results too, install "
+        f"`crewai[litellm]` and give the `LLM` both `is_litellm=True` and {_INJECTED}.",
+        only_claude=True,
+    ),
+    Row(
+        "crewai",
+        ("system_changed",),
+        "`inject_date=True` puts the time in the system prompt. Turn it off, or keep only the date "
+        'with `date_format="%Y-%m-%d"`. Any other clock belongs at the end of the task.',
+        change="timestamp",
+    ),
+    Row("smolagents", _UNMARKED, f"Give `LiteLLMModel` {_INJECTED}.", only_claude=True),
+)
 
 
 def advice_for(
@@ -10,6 +137,17 @@ def advice_for(
     framework: str | None = None,
     change: Change | None = None,
     source: SourceLine | None = None,
+    model: str | None = None,
 ) -> str:
+    # No setting of a framework mends what a line of the user's own does.
+    if not (source and source.kind in ("text", "edit")):
+        for row in ROWS:
+            if (
+                row.framework == framework
+                and cause in row.causes
+                and row.change in (None, change)
+                and (not row.only_claude or model is None or "claude" in model.lower())
+            ):
+                return f"{NAMES[row.framework]}: {row.advice}"
     known = CAUSES.get(cause)
     return known.advice if known else "This version of otel-prefixcache does not know this cause."

@@ -2,7 +2,8 @@
 
 import io
 import re
-from collections.abc import Collection, Iterable, Mapping
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,8 @@ from rich.console import Console
 from otel_prefixcache import wire
 from otel_prefixcache.cli.blame.origin import Origin
 from otel_prefixcache.cli.blame.search import Blamer
+from otel_prefixcache.cli.run.analysis import Analysis
+from otel_prefixcache.cli.run.events import Event
 from otel_prefixcache.cli.run.watch import watch
 from otel_prefixcache.engine.core import Engine
 from otel_prefixcache.engine.diff.comparison import every_break
@@ -20,17 +23,16 @@ from otel_prefixcache.logs import requests as rendered
 from otel_prefixcache.logs.files import BadInput
 from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.model.exchange import Api, Exchange
-from otel_prefixcache.model.turn import Task
-from otel_prefixcache.report import text
+from otel_prefixcache.report import terminal, text
 from otel_prefixcache.report.findings import Place
-from otel_prefixcache.report.terminal import show_break
-from otel_prefixcache.telemetry.observers import Observation, Stack
+from otel_prefixcache.report.summary import summarise
+from otel_prefixcache.settings import Settings
 
-
-class _Seen(NamedTuple):
-    exchange: Exchange
-    unfinished: tuple[Exchange, ...]
-    stack: Stack
+_WIDTH = 100
+_HOW_TO_BE_SEEN = (
+    "Calls must go through a real client, so mock its transport rather than its methods, and read "
+    "each stream to its end."
+)
 
 
 class _Found(NamedTuple):
@@ -38,7 +40,8 @@ class _Found(NamedTuple):
 
     title: str
     miss: Break
-    stack: Stack
+    origin: Origin
+    model: str | None = None
 
 
 def assert_prefix_stable(
@@ -49,7 +52,8 @@ def assert_prefix_stable(
 ) -> None:
     """Check one session's requests, in order: bodies, or the keyword arguments of `create`.
 
-    `api` is "messages", "chat" or "responses", and is told from the requests if left out.
+    `api` is told from the requests if left out. It is "messages", "chat", "responses", "converse",
+    "generate_content" or "interactions".
     `allow` names causes that are intended, such as "compaction".
     """
     __tracebackhide__ = True
@@ -72,8 +76,9 @@ def assert_prefix_stable(
         prompts = rendered.read_prompts(named, api)
     except BadInput as error:
         raise ValueError(str(error)) from None
+    origin = Origin.here(())  # no call was made, so no line made it
     breaks = [
-        _Found(f"requests[{i}] does not extend requests[{i - 1}]", miss, ())
+        _Found(f"requests[{i}] does not extend requests[{i - 1}]", miss, origin)
         for i, pair in enumerate(pairwise(prompts), 1)
         for miss in every_break(*pair)
     ]
@@ -84,19 +89,49 @@ class PrefixGuard:
     """Watches the model calls made inside a `with` block. It is the `prefixcache` fixture."""
 
     def __init__(self) -> None:
-        self._calls: list[_Seen] = []
+        self._events: list[Event] = []
+        self._stop: Callable[[], None] | None = None
 
-    def __enter__(self) -> Self:
-        self._stop = watch(self._observe)
+    def start(self) -> Self:
+        """Begin to watch, where no `with` block will do, as across a notebook's cells."""
+        self._stop = self._stop or watch(lambda seen: self._events.append(Event.of(seen)))
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._stop()
+    def stop(self) -> None:
+        if self._stop:
+            self._stop()
+        self._stop = None
 
-    def _observe(self, seen: Observation | Task) -> None:
-        if isinstance(seen, Observation):
-            unfinished = tuple(map(_request_only, seen.unfinished))
-            self._calls.append(_Seen(_request_only(seen.exchange), unfinished, seen.stack))
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def show(self) -> None:
+        """Print what `otel-prefixcache run` would about the calls so far, by their token counts."""
+        if not any(event.exchange for event in self._events):
+            print(f"No model calls were seen. {_HOW_TO_BE_SEEN}")
+            return
+        analysis = Analysis(Settings.load())
+        for event in tuple(self._events):
+            analysis.take(event)
+        # A notebook shows a terminal's colours in its own theme, which rich's HTML would not.
+        in_notebook = "ipykernel" in sys.modules
+        console = Console(
+            width=_WIDTH if in_notebook else None,
+            force_terminal=in_notebook or None,
+            force_jupyter=False,
+            markup=False,
+            highlight=False,
+            emoji=False,
+        )
+        terminal.show(summarise(analysis.finish(), analysis.settings), console)
+
+    def _ipython_display_(self) -> None:
+        """As the last line of a cell, a guard that has seen calls shows its report."""
+        if self._events:
+            self.show()
 
     def assert_stable(self, *, allow: Collection[str] = ()) -> None:
         """Fail if a call changed the prefix that an earlier one sent, or if none could have.
@@ -105,35 +140,38 @@ class PrefixGuard:
         """
         __tracebackhide__ = True
         engine = Engine()
+        sent = [(_request_only(each.exchange), each) for each in self._events if each.exchange]
         calls = [
-            (number, seen, prompt)
-            for number, seen in enumerate(self._calls, 1)
-            if (prompt := engine.read(seen.exchange))
+            (number, exchange, event, prompt)
+            for number, (exchange, event) in enumerate(sent, 1)
+            if (prompt := engine.read(exchange))
         ]
         if len(calls) < 2:
-            unread = len(self._calls) - len(calls)
+            unread = len(sent) - len(calls)
             raise AssertionError(
                 f"Nothing to compare: saw {text.count(len(calls), 'model call')}"
                 + (f", and {unread:,} whose request could not be read" if unread else "")
-                + ". Calls must go through the real anthropic or openai client, so mock its "
-                "transport rather than its methods, and read each stream to its end."
+                + f". {_HOW_TO_BE_SEEN}"
             )
         breaks: list[_Found] = []
         sessions = set()
-        for number, seen, prompt in calls:
-            verdict = engine.turn(seen.exchange, prompt, seen.unfinished).verdict
+        for number, exchange, event, prompt in calls:
+            unfinished = tuple(map(_request_only, event.unfinished))
+            turn = engine.turn(exchange, prompt, unfinished)
+            verdict = turn.verdict
             assert verdict  # the request was read, and the call has no error
             sessions.add(verdict.session_id)
             if verdict.miss:
                 title = f"Call {number} breaks the prefix"
                 breaks += [
-                    _Found(title, miss, seen.stack) for miss in (verdict.miss, *verdict.also)
+                    _Found(title, miss, event.origin, turn.model)
+                    for miss in (verdict.miss, *verdict.also)
                 ]
         if len(sessions) == len(calls) and not breaks:
             # No two calls look like one session, which must not pass for a stable one.
             breaks = [
-                _Found(f"Call {number} does not extend call {before}", miss, seen.stack)
-                for (before, _, earlier), (number, seen, later) in pairwise(calls)
+                _Found(f"Call {number} does not extend call {before}", miss, event.origin)
+                for (before, *_, earlier), (number, _, event, later) in pairwise(calls)
                 for miss in every_break(earlier, later)
             ]
         _fail_on(breaks, allow)
@@ -158,10 +196,11 @@ def _fail_on(breaks: list[_Found], allow: Collection[str]) -> None:
     for each in breaks:
         distinct.setdefault((each.miss.cause, re.sub(r"\d+", "", each.miss.path or "")), each)
     output, blamer = io.StringIO(), Blamer()
-    console = Console(file=output, width=100, color_system=None, force_jupyter=False)
-    for title, miss, stack in distinct.values():
+    console = Console(file=output, width=_WIDTH, color_system=None, force_jupyter=False)
+    for title, miss, origin, model in distinct.values():
         output.write(f"\n{title}:\n")
-        show_break(console, miss.cause, Place.of(miss, blamer.blame(miss, Origin.here(stack))))
+        place = Place.of(miss, blamer.blame(miss, origin), origin.framework, model)
+        terminal.show_break(console, miss.cause, place)
     turns = text.count(len({each.title for each in breaks}), "turn")
     causes = text.joined(dict.fromkeys(each.miss.cause for each in breaks))
     raise AssertionError(
