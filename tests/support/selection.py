@@ -14,6 +14,7 @@ import pytest
 
 TESTS = Path(__file__).parents[1]
 SLOW_PATHS = [
+    "advice/test_frameworks.py",
     "benchmarks",
     "cli",
     "faults/test_exporters.py",
