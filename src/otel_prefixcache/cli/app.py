@@ -9,8 +9,8 @@ import typer
 
 app = typer.Typer(
     help="Find, explain and price prompt-cache misses.",
-    epilog="Exit codes: 0 fine, 1 a miss that you asked to fail on or a diff that breaks the "
-    "prefix, 2 bad usage or input, or a check that could judge nothing.",
+    epilog="Exit codes: 0 fine, 1 a miss or regression that you asked to fail on, or a diff that "
+    "breaks the prefix, 2 bad usage or input, or a check that could judge nothing.",
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -20,6 +20,10 @@ app = typer.Typer(
 
 Html = Annotated[
     Path | None, typer.Option("--html", metavar="FILE", help="Also write the report as one page.")
+]
+Markdown = Annotated[
+    Path | None,
+    typer.Option("--markdown", metavar="FILE", help="Also write a short page for a pull request."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
 FailOnMiss = Annotated[
@@ -63,8 +67,13 @@ def run(
         list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments.")
     ],
     html: Html = None,
+    markdown: Markdown = None,
+    json: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write what `report --json` prints.")
+    ] = None,
     save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save the turns as OTLP JSON, for `report`.")
+        Path | None, 
+ typer.Option(metavar="FILE", help="Save the turns as OTLP JSON, for `report` and `compare`.")
     ] = None,
     fail_on_miss: FailOnMiss = False,
     proxy: Annotated[
@@ -79,9 +88,9 @@ def run(
 
     As in: otel-prefixcache run -- python agent.py
     """
-    from otel_prefixcache.cli import commands
+    from otel_prefixcache.cli import commands, output
 
-    sys.exit(commands.run(command, html, save, fail_on_miss, proxy))
+    sys.exit(commands.run(command, output.Files(html, markdown, json, save), fail_on_miss, proxy))
 
 
 @app.command()
@@ -95,6 +104,7 @@ def report(
         ),
     ],
     html: Html = None,
+    markdown: Markdown = None,
     as_json: Json = False,
     fail_on_miss: FailOnMiss = False,
 ) -> None:
@@ -102,7 +112,26 @@ def report(
     from otel_prefixcache.cli import commands
 
     gc.disable()  # a report makes no cycles, and collecting would rescan millions of turns
-    sys.exit(commands.report(files, html, as_json, fail_on_miss))
+    sys.exit(commands.report(files, html, as_json, fail_on_miss, markdown))
+
+
+@app.command()
+def compare(
+    before: Annotated[Path, typer.Argument(metavar="BEFORE", help="A saved run, or a capture.")],
+    after: Annotated[Path, typer.Argument(metavar="AFTER", help="The same after a change.")],
+    markdown: Markdown = None,
+    as_json: Json = False,
+    fail_on_regression: Annotated[
+        bool,
+        typer.Option(
+            "--fail-on-regression", help="Exit with 1 on a regression, and 2 if it cannot tell."
+        ),
+    ] = False,
+) -> None:
+    """Show two saved runs side by side, per call."""
+    from otel_prefixcache.cli import commands
+
+    sys.exit(commands.compare(before, after, markdown, as_json, fail_on_regression))
 
 
 @app.command()

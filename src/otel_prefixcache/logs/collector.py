@@ -47,12 +47,7 @@ class Collector:
         turn = self._engine.turn(exchange, prompt, unfinished)
         if self._trace and prompt:
             with self._planning():
-                self._trace.add(
-                    len(self.recording.calls),
-                    turn,
-                    prompt,
-                    exchange.first_token or exchange.answered or exchange.ended,
-                )
+                self._trace.add(len(self.recording.calls), turn, prompt, exchange)
         self.recording.calls.append(turn)
         return turn
 

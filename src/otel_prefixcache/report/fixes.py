@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from otel_prefixcache.engine.verdict.replay.faults import fault_of, order
 from otel_prefixcache.logs.recording import grouped
-from otel_prefixcache.model.breaks import Change
+from otel_prefixcache.model.breaks import Break, Change
 from otel_prefixcache.model.turn import Fault, Remedy, Turn
 from otel_prefixcache.report import text
 from otel_prefixcache.report.findings import Place
@@ -40,6 +40,13 @@ class Fix(Struct, kw_only=True):
             return turns
         share = "" if hidden == self.turns else f"{hidden:,} "
         return f"{turns}, {share}hidden behind another break"
+
+    def is_same_as(self, other: "Fix") -> bool:
+        """In another run, where lines may have moved. A span may give a cause and no path."""
+        one, two = (
+            fault_of(Break(fix.cause, change=fix.place.change, path=fix.path)) for fix in (self, other)
+        )
+        return one == two or (one.cause == two.cause and not (one.place and two.place))
 
     @property
     def location(self) -> str:

@@ -7,6 +7,7 @@ from otel_prefixcache.report.money import per_thousand
 from otel_prefixcache.report.summary import Report, Totals
 
 FINDINGS_TITLE = "Findings, the costliest first"
+PLAN_WORDS = ("Step", "Fix", "Source")  # the columns of the plan that are not figures
 _Columns = dict[str, Callable[[Totals], str]]
 _SPEND: _Columns = {
     "Turns": lambda t: text.tokens(t.turns),
@@ -39,10 +40,14 @@ def overview(report: Report) -> str:
     )
 
 
+def has_predictions(report: Report) -> bool:
+    return any(fix.hit_ratio is not None for fix in report.fixes)
+
+
 def plan_title(report: Report) -> str:
     predicted = [fix for fix in report.fixes if fix.hit_ratio is not None]
     if not predicted:
-        return f"Fix plan: {text.count(len(report.fixes), 'step')}."
+        return f"Fix plan: {text.count(len(report.fixes), 'step')}, with no prediction."
     totals, last = report.totals, predicted[-1]
     steps = text.count(len(predicted), "step")
     if len(predicted) < len(report.fixes):

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from otel_prefixcache.report import tables, text
+from otel_prefixcache.report.comparison import Comparison
 from otel_prefixcache.report.findings import Finding, Place
 from otel_prefixcache.report.fixes import Fix
 from otel_prefixcache.report.summary import Report
@@ -57,13 +58,27 @@ def show(report: Report, console: Console) -> None:
         _columns(console, rows, left=[title])
 
 
+def show_comparison(comparison: Comparison, console: Console) -> None:
+    colour = {"regression": "red", "no_regression": "green"}.get(comparison.status, "yellow")
+    _paragraph(console, Text(comparison.headline, f"bold {colour}"))
+    console.print()
+    _columns(console, comparison.table(), left=[""])
+    for name, fixes in comparison.findings:
+        _heading(console, name)
+        for fix in fixes[:_MAX_FIXES]:
+            _paragraph(console, Text.assemble((text.printable(fix.cause), "bold"), f": {fix.size}"))
+            rows = _place(fix.place, console.width)
+            _fields(console, rows[:1] if name == "Mended" else [*rows, ("fix", Text(fix.advice))])
+        if more := len(fixes[_MAX_FIXES:]):
+            console.print(f"and {more:,} more.")
+
+
 def _plan(report: Report, console: Console) -> None:
     console.print()
     _paragraph(console, Text(tables.plan_title(report), "bold"))
-    header, *rows = tables.plan(report)
-    if set(header) - {"Step", "Fix", "Source"}:
+    if tables.has_predictions(report):
         console.print()
-        _columns(console, [header, *rows[: 1 + _MAX_FIXES]], left=("Step", "Fix", "Source"))
+        _columns(console, tables.plan(report)[: 2 + _MAX_FIXES], left=tables.PLAN_WORDS)
     for step, fix in enumerate(report.fixes[:_MAX_FIXES], 1):
         _fix(console, step, fix)
     if more := len(report.fixes[_MAX_FIXES:]):

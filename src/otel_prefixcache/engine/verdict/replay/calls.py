@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.breaks import Break
+from otel_prefixcache.model.exchange import Api
 from otel_prefixcache.model.prompt import Effect
 from otel_prefixcache.model.reply import Usage
 
@@ -34,6 +35,7 @@ class Call(Struct, kw_only=True, eq=False):
     parent: "Call | None"  # the session's earlier turn, or the agent's latest first turn
     continues: bool  # the parent is its earlier turn
     goes_on: bool = False  # a later turn follows it
+    api: Api
     model: str | None
     rules: Rules
     usage: Usage | None  # of one pass over the prompt

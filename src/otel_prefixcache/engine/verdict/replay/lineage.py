@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
-from otel_prefixcache.engine.diff.blocks import same_head
+from otel_prefixcache.engine.diff.blocks import question, reply_start, same_head
 from otel_prefixcache.engine.diff.heads import differ_by_accident, heads_related
 from otel_prefixcache.engine.verdict.expectation import BYTES_PER_TOKEN
 from otel_prefixcache.engine.verdict.replay.calls import Call
@@ -35,10 +35,12 @@ class Lineage:
         self._by_head: dict[int, int] = {}
 
     def earlier_turn(self, verdict: Verdict, prompt: Prompt) -> Earlier | None:
-        indexes = self._sessions.get(verdict.session_id) or (
-            self._recent if verdict.basis == "turn" else ()  # a fork that became a session
-        )
+        own = self._sessions.get(verdict.session_id)
+        # A fork becomes a session of its own, and so may a turn in which too much has changed.
+        indexes = own or (self._recent if prompt.has_history or verdict.basis == "turn" else ())
         candidates = [each for index in reversed(indexes) if (each := self._kept.get(index))]
+        if not own and verdict.basis != "turn":
+            candidates = [each for each in candidates if _is_answered_in(each.sent.prompt, prompt)]
         if len(candidates) < 2 or prompt.server_side:
             return next(iter(candidates), None)
         names = column(prompt.rows, "identity").tobytes()
@@ -75,6 +77,13 @@ class Lineage:
         own = self._sessions.get(session_id, [])
         self._sessions[session_id] = [*own[1 - _BRANCHES :], call.index]
         self._recent.append(call.index)
+
+
+def _is_answered_in(earlier: Prompt, later: Prompt) -> bool:
+    """Whether the later prompt's last reply follows the earlier one's last question."""
+    asked = reply_start(later, later.open_end)
+    known = later.column("identity", max(later.opening, asked - _LAST_BLOCKS), asked)
+    return earlier.open_end < earlier.end and earlier.row(question(earlier)).identity in known
 
 
 def _head(prompt: Prompt) -> int:

@@ -46,10 +46,13 @@ def with_remedies(turns: list[Turn], trace: Trace, blame: Blame | None = None) -
             turns[index] = replace(turns[index], remedies=tuple(remedies))
 
 
-def longer_lifetime(model: str | None) -> int | None:
-    """In hours, if the model's maker sells one."""
-    name = plain_name(model or "")
-    return 1 if name.startswith("claude") else 12 if name.startswith("gpt") else None
+def _longer_lifetime(call: Call) -> int | None:
+    """In hours, if the call could have asked for one."""
+    if not call.at_markers:
+        return None
+    if call.rules.markers == "implicit":
+        return 12 if call.api == "responses" else None
+    return 1 if plain_name(call.model or "").startswith("claude") else None
 
 
 class _Agent:
@@ -64,8 +67,8 @@ class _Agent:
         for call in calls:
             for found in reversed(call.every_break):
                 self._shown[fault_of(found)][call.index] = found, blame and blame(call.index, found)
-                if found.cause == "ttl_expired" and call.at_markers:
-                    self._hours = longer_lifetime(call.model)
+                if found.cause == "ttl_expired":
+                    self._hours = _longer_lifetime(call)
             for sign, found, exact in call.signs:
                 if exact:
                     named[sign].add(fault_of(found))

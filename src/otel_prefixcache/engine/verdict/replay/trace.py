@@ -14,6 +14,7 @@ from otel_prefixcache.engine.verdict.replay.faults import MARKER_FAULTS
 from otel_prefixcache.engine.verdict.replay.hidden import hidden_breaks
 from otel_prefixcache.engine.verdict.replay.lineage import Earlier, Lineage, with_history
 from otel_prefixcache.engine.verdict.rules import RuleBook
+from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.model.prompt import ROW_BYTES, Prompt
 from otel_prefixcache.model.state import Sent
 from otel_prefixcache.model.turn import Turn, Verdict
@@ -33,7 +34,7 @@ class Trace:
         self._room = memory
         self._lineage = Lineage()
 
-    def add(self, index: int, turn: Turn, prompt: Prompt, answered: float | None) -> None:
+    def add(self, index: int, turn: Turn, prompt: Prompt, exchange: Exchange) -> None:
         verdict, reply = turn.verdict, turn.reply
         if verdict is None or self.overflowed:
             return
@@ -43,6 +44,7 @@ class Trace:
             prompt = with_history(prompt, earlier.sent, index)
         earlier = earlier or self._lineage.like(verdict, prompt)
         usage = reply.first_pass or reply.usage
+        answered = exchange.first_token or exchange.answered or exchange.ended
         sent = Sent(
             prompt=prompt,
             usage=usage,
@@ -55,6 +57,7 @@ class Trace:
             index=index,
             parent=earlier and earlier.call,
             continues=continues,
+            api=exchange.api,
             model=turn.model,
             rules=rules,
             usage=usage,
