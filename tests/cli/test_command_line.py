@@ -15,7 +15,9 @@ from tests.report.samples import jsonl, log
 def test_help_imports_none_of_the_heavy_libraries(cli):
     done = cli("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert done.returncode == 0
-    assert all(f"\n  {name} " in done.stdout for name in ("demo", "run", "report", "compare", "diff"))
+    assert all(
+        f"\n  {name} " in done.stdout for name in ("demo", "run", "report", "compare", "diff")
+    )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"rich", "jinja2", "opentelemetry", "msgspec", "pydantic"}

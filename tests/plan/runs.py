@@ -168,7 +168,9 @@ class Program(NamedTuple):
     def run(self, provider, mended=()):
         for session in range(self.sessions):
             seed = f"{self.seed} {session}"
-            agent = Agent(provider, self.flavour, seed, head=self.seed, tail=self.tail, size=self.size)
+            agent = Agent(
+                provider, self.flavour, seed, head=self.seed, tail=self.tail, size=self.size
+            )
             agent.period = self.period
             for _ in range(self.turns):
                 for name in self.bugs:

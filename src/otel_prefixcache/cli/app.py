@@ -72,8 +72,10 @@ def run(
         Path | None, typer.Option(metavar="FILE", help="Also write what `report --json` prints.")
     ] = None,
     save: Annotated[
-        Path | None, 
- typer.Option(metavar="FILE", help="Save the turns as OTLP JSON, for `report` and `compare`.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Save the turns as OTLP JSON, for `report` and `compare`."
+        ),
     ] = None,
     fail_on_miss: FailOnMiss = False,
     proxy: Annotated[

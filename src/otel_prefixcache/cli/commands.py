@@ -1,24 +1,29 @@
 """What each command does. Each returns its exit code."""
 
-import io
-import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from importlib.util import find_spec
 from pathlib import Path
-from typing import ParamSpec, TextIO
+from typing import ParamSpec
 
 import msgspec
-from rich.console import Console
 from rich.text import Text
 
-from otel_prefixcache.cli.output import Files, console_on, print_json, printing, say, shareable, write
+from otel_prefixcache.cli.output import (
+    Files,
+    console_on,
+    print_json,
+    printing,
+    say,
+    shareable,
+    write,
+)
 from otel_prefixcache.engine.diff.comparison import every_break
 from otel_prefixcache.engine.verdict.causes import CAUSES
 from otel_prefixcache.logs import otlp, readers, requests
-from otel_prefixcache.logs.files import BadInput, naming
+from otel_prefixcache.logs.files import BadInput
 from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.report import comparison, markdown, progress, terminal, text
 from otel_prefixcache.report.findings import Place
@@ -116,7 +121,11 @@ def run(command: list[str], files: Files, fail_on_miss: bool, proxy: bool) -> in
 
 @_command
 def report(
-    paths: list[Path], html: Path | None, as_json: bool, fail_on_miss: bool, page: Path | None = None
+    paths: list[Path],
+    html: Path | None,
+    as_json: bool,
+    fail_on_miss: bool,
+    page: Path | None = None,
 ) -> int:
     files = Files(html, markdown=page)
     files.check(paths)

@@ -59,7 +59,7 @@ class Place(Struct, kw_only=True):
         )
 
     def advice(self, cause: str) -> str:
-        return advice_for(cause, self.framework, self.change, self.source)
+        return advice_for(cause, self.framework, self.change, self.source, self.model)
 
     @property
     def where(self) -> str:

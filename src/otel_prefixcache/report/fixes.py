@@ -44,7 +44,8 @@ class Fix(Struct, kw_only=True):
     def is_same_as(self, other: "Fix") -> bool:
         """In another run, where lines may have moved. A span may give a cause and no path."""
         one, two = (
-            fault_of(Break(fix.cause, change=fix.place.change, path=fix.path)) for fix in (self, other)
+            fault_of(Break(fix.cause, change=fix.place.change, path=fix.path))
+            for fix in (self, other)
         )
         return one == two or (one.cause == two.cause and not (one.place and two.place))
 

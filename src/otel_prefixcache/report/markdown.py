@@ -29,7 +29,11 @@ def of_report(report: Report) -> str:
             ]
             parts.append(_table(header, [list(map(_plain, as_run)), *rows], tables.PLAN_WORDS))
         parts.append(_list(report.fixes, numbered=True, advised=True))
-    summary = [*report.verdict.details, f"{tables.overview(report)}.", tables.partial_totals(report)]
+    summary = [
+        *report.verdict.details,
+        f"{tables.overview(report)}.",
+        tables.partial_totals(report),
+    ]
     parts.append(" ".join(_plain(sentence) for sentence in summary if sentence))
     if not report.findings and report.sessions:
         parts.append(f"Patterns: {_plain(tables.pattern_counts(report))}.")
@@ -65,7 +69,9 @@ def _list(fixes: list[Fix], *, numbered: bool, advised: bool) -> str:
 
 def _details(fix: Fix) -> Iterator[str]:
     if fix.place.excerpt:
-        yield from (f"{label}: {_code(''.join(parts))}" for label, *parts in text.sides(fix.place.excerpt))
+        yield from (
+            f"{label}: {_code(''.join(parts))}" for label, *parts in text.sides(fix.place.excerpt)
+        )
     if blamed := fix.place.blamed:
         yield f"{_code(blamed[0])} {blamed[1]}".lstrip()
     yield fix.advice  # our own words, with their code in backticks
