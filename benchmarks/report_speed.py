@@ -1,12 +1,15 @@
 """Times the command line, each case in a new process.
 
-    python benchmarks/report_speed.py [--turns 1000000] [--spans 100000]
+    python benchmarks/report_speed.py [--turns 1000000] [--spans 100000] [--megabytes 1000]
+    python benchmarks/report_speed.py --only-captures
 
-The goals: a million log turns in 10 seconds and 500 MB, `--help` in 0.3 seconds, `demo` in 15.
+The goals: a million log turns in 10 seconds and 500 MB, `--help` in 0.3 seconds, `demo` in 15,
+and a 1 GB capture in 30 seconds and 500 MB.
 """
 
 import argparse
 import json
+import math
 import os
 import random
 import statistics
@@ -14,7 +17,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from datetime import UTC, datetime
 from pathlib import Path
+
+import yaml
 
 from otel_prefixcache.logs import otlp
 from otel_prefixcache.model.breaks import Break
@@ -23,6 +29,7 @@ from otel_prefixcache.model.reply import Reply, Usage
 from otel_prefixcache.model.turn import Turn, Verdict
 
 LIVE_SESSIONS = 100  # interleaved, as a server writes them
+URL = "http://127.0.0.1:9/v1/messages"
 
 
 def turns(total, length):
@@ -90,6 +97,81 @@ def write_request(path, last_word):
     path.write_text(json.dumps({"model": "gpt-5.5", "messages": messages}))
 
 
+def agent_calls():
+    """The time, request and reply of a coding agent's 100 calls, of 60 to 360 kB each."""
+    chance = random.Random(1)
+    words = [f"{chance.getrandbits(24):x}" for _ in range(999)] + ['"name"', "it's", "\n"] * 40
+
+    def text(size):
+        return " ".join(chance.choices(words, k=size // 7))
+
+    system, messages, size = text(60_000), [], 14_400
+    for turn in range(100):
+        messages.append({"role": "user", "content": "@SESSION " + text(2500)})
+        request = {"model": "claude-sonnet-5-5", "system": system, "messages": list(messages)}
+        read, size = size, 15_000 + 750 * turn
+        usage = {"input_tokens": 0, "cache_read_input_tokens": read, "output_tokens": 99}
+        usage["cache_creation_input_tokens"] = size - read
+        said = {"role": "assistant", "content": [{"type": "text", "text": "@SESSION " + text(500)}]}
+        messages.append(said)
+        reply = said | {"id": f"msg_@SESSION_{turn}", "model": request["model"], "usage": usage}
+        yield 1.8e9 + 9 * turn, request | {"cache_control": {"type": "ephemeral"}}, reply
+
+
+def as_har(when, request, reply):
+    entry = {
+        "startedDateTime": datetime.fromtimestamp(when, UTC).isoformat(),
+        "request": {"method": "POST", "url": URL, "postData": {"text": json.dumps(request)}},
+        "response": {"status": 200, "content": {"text": json.dumps(reply)}},
+    }
+    return json.dumps(entry, indent=2) + ",\n"
+
+
+def as_trace(when, request, reply):
+    sent = {"timestamp": when, "url": URL, "body": request}
+    return json.dumps({"request": sent, "response": {"status_code": 200, "body": reply}}) + "\n"
+
+
+def as_cassette(when, request, reply):
+    response = {"body": {"string": json.dumps(reply)}, "status": {"code": 200}}
+    interaction = {"request": {"body": json.dumps(request), "uri": URL}, "response": response}
+    return yaml.dump([interaction], Dumper=yaml.CSafeDumper)
+
+
+def as_transcript(when, request, reply):
+    """Claude Code writes a tool's result twice, and a row for each block of a reply."""
+    result = request["messages"][-1]
+    rows = [{"type": "user", "message": result, "toolUseResult": result["content"]}]
+    rows += [{"type": "assistant", "message": reply}] * 2
+    common = {"sessionId": "@SESSION", "timestamp": datetime.fromtimestamp(when, UTC).isoformat()}
+    return "".join(
+        json.dumps(common | row | {"uuid": f"@SESSION-{when}-{number}".ljust(36, "0")}) + "\n"
+        for number, row in enumerate(rows)
+    )
+
+
+LAST_ENTRY = '{"request": {"url": "/"}, "response": {}}'
+CAPTURES = {
+    "HAR": ('{"log": {"entries": [', as_har, LAST_ENTRY + "]}}"),
+    "claude-trace": ("", as_trace, ""),
+    "vcrpy cassette": ("interactions:\n", as_cassette, "version: 1\n"),
+    "transcript": ("", as_transcript, ""),
+}
+
+
+def measure_captures(path, megabytes):
+    """The sessions ran at once but are written one after another, so all must be reordered."""
+    for name, (opening, write, closing) in CAPTURES.items():
+        session = "".join(write(*call) for call in agent_calls())
+        sessions = math.ceil(megabytes * 1e6 / len(session))
+        with path.open("w") as file:
+            file.write(opening)
+            file.writelines(session.replace("@SESSION", f"{n:08}") for n in range(sessions))
+            file.write(closing)
+        label = f"report, {megabytes:,} MB {name}, {100 * sessions:,} calls"
+        measure(label, "report", "--fail-on-miss", path, runs=1)
+
+
 def measure(label, *arguments, runs=3, expect=0):
     walls, cpus, peaks = [], [], []
     for _ in range(runs):
@@ -111,9 +193,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--turns", type=int, default=1_000_000)
     parser.add_argument("--spans", type=int, default=100_000)
+    parser.add_argument("--megabytes", type=int, default=1000)
+    parser.add_argument("--only-captures", action="store_true")
     args = parser.parse_args()
 
-    print(f"{'median of 3 runs (9 for --help)':<52}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}")
+    print(
+        f"{'median of 3 runs (9 for --help, 1 for a capture)':<52}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        measure_captures(Path(folder, "capture"), args.megabytes)
+    if args.only_captures:
+        return
     measure("--help", "--help", runs=9)
     measure("demo", "demo")
     measure("run -- python -c pass", "run", "--", sys.executable, "-c", "pass")

@@ -263,3 +263,18 @@ def test_memory_does_not_grow_with_the_prompts_read(tmp_path, monkeypatch, write
             tracemalloc.stop()
 
     assert peak(60) - peak(10) < 1_000_000  # of the 5 MB added
+
+
+@pytest.mark.parametrize("name", ["exchanges.jsonl.gz", "other-exchanges.jsonl.gz"])
+def test_real_traffic_reads_the_same_in_every_layout(report, recorded, name):
+    exchanges = [each for recording in recorded(name)[::5] for each in recording["exchanges"]]
+    calls = [
+        Call(each["url"], each["request"], each["response"], each["status"], EPOCH + n)
+        for n, each in enumerate(exchanges)
+        if isinstance(each.get("response"), str)
+    ]
+    results = [report.json(write(calls)) for write in (har, claude_trace, go_vcr)]
+    assert "internal error" not in str([result["warnings"] for result in results])
+    assert results[0]["totals"]["coverage"]["tokens"] > 0.7 * len(calls)
+    assert "unreadable_request" not in results[0]["verdict"]["not_judged"]
+    assert [outline(result)[::2] for result in results] == [outline(results[0])[::2]] * 3

@@ -21,7 +21,7 @@ OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOCAL_ANTHROPIC_BETA
 def provider():
     numbers = itertools.count()
     return SimulatedProvider(
-        reply=lambda _: f"[[ ## answer ## ]]\nAnswer {next(numbers)}.\n\n[[ ## completed ## ]]",
+        reply=lambda _: f"<answer>\nAnswer {next(numbers)}.\n</answer>",
         base_ttft=0.05,
         seconds_per_input_token=0,
     )

@@ -101,6 +101,8 @@ def test_each_chunk_passes_before_the_next_is_sent_and_the_first_token_is_timed(
 def test_compressed_bodies_pass_as_they_are_and_are_read(wire, encoding, pack):
     header = b"Content-Encoding: %b\r\n" % encoding
     request, reply = pack(REQUEST), pack(OPENING + TOKEN + event("message_stop"))
+    if encoding != b"br":
+        reply = pack(event("ping")) + reply
     client = wire.send(b"POST /v1/messages", header, request)
     until(upstream := wire.accept(), request)
     upstream.sendall(STREAM[:-2] + header + b"\r\n" + chunk(reply[:20]))

@@ -2,9 +2,10 @@
 
 import zlib
 from collections.abc import Callable, Iterable
+from functools import partial
 from importlib import import_module
 from sys import version_info
-from typing import Final
+from typing import Any, Final
 
 from msgspec import Struct
 
@@ -77,17 +78,31 @@ def wanted_headers(headers: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]
 
 def unpacker(encoding: bytes) -> Callable[[bytes], bytes]:
     """Takes a body's chunks in turn. Each library raises errors of its own for bad data."""
-    encoding, limit = encoding.strip().lower(), MAX_EVENT_BYTES
+    encoding = encoding.strip().lower()
     if encoding in (b"gzip", b"x-gzip", b"deflate"):
-        stream = zlib.decompressobj(_GZIP_OR_ZLIB)
-    elif encoding == b"zstd":
-        stream = import_module(_ZSTD).ZstdDecompressor()
-    elif encoding == b"br":
+        return _Frames(partial(zlib.decompressobj, _GZIP_OR_ZLIB)).unpack
+    if encoding == b"zstd":
+        return _Frames(import_module(_ZSTD).ZstdDecompressor).unpack
+    if encoding == b"br":
         process = import_module("brotli").Decompressor().process
-        return lambda chunk: bytes(process(chunk, output_buffer_limit=limit))
-    else:
-        return bytes
-    return lambda chunk: stream.decompress(chunk, limit)
+        return partial(process, output_buffer_limit=MAX_EVENT_BYTES)
+    return bytes
+
+
+class _Frames:
+    """A server that streams may pack each event by itself."""
+
+    def __init__(self, begin: Callable[[], Any]) -> None:
+        self._begin, self._frame = begin, begin()
+
+    def unpack(self, chunk: bytes) -> bytes:
+        data = bytearray()
+        while chunk and len(data) < MAX_EVENT_BYTES:
+            if self._frame.eof:
+                self._frame = self._begin()
+            data += self._frame.decompress(chunk, MAX_EVENT_BYTES - len(data))
+            chunk = self._frame.unused_data
+        return bytes(data)
 
 
 def unpacked(body: bytes, headers: dict[bytes, bytes]) -> bytes:

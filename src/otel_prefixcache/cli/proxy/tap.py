@@ -54,7 +54,7 @@ class Tap:
 
     def received(self, chunk: bytes) -> None:
         try:
-            if self._reader and (data := self._unpack(chunk)):
+            if chunk and self._reader and (data := self._unpack(chunk)):
                 self._reader.feed(data)
         except Exception:
             self._reader = None
