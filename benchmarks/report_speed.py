@@ -197,9 +197,8 @@ def main():
     parser.add_argument("--only-captures", action="store_true")
     args = parser.parse_args()
 
-    print(
-        f"{'median of 3 runs (9 for --help, 1 for a capture)':<52}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}"
-    )
+    heading = "median of 3 runs (9 for --help, 1 for a capture)"
+    print(f"{heading:<52}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}")
     with tempfile.TemporaryDirectory() as folder:
         measure_captures(Path(folder, "capture"), args.megabytes)
     if args.only_captures:
