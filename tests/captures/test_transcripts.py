@@ -55,6 +55,7 @@ def test_a_reply_counts_once_with_its_last_usage(report):
     (session,) = result["sessions"]
     assert (session["id"], session["pattern"], session["turns"]) == ("s", "healthy", 6)
     assert (result["verdict"]["status"], result["verdict"]["judged"]) == ("healthy", 5)
+    assert result["verdict"]["estimated"] == 0
     assert result["totals"]["output_tokens"] == 1200
     read, written = sum(HEAD + 3000 * n for n in range(6)), 6 * 3000
     dollars = (read * 0.3 + written * 3.75 + 1200 * 15) / 1e6

@@ -26,6 +26,8 @@ from otel_prefixcache.wire import reply_reader
 _NOT_A_MODEL: Final = "<synthetic>"  # Claude Code's own notices
 _SHOWN_WITHOUT_REQUESTS: Final = ("model_changed", "ttl_expired")
 _LONGEST_WAIT: Final = 600  # seconds from the row that prompts a call to its reply's first row
+# An image, because its bytes say nothing of how many tokens a call should have added.
+_NEW_INPUT: Final = [{"role": "user", "content": [{"type": "input_image", "file_id": "unseen"}]}]
 _PROVIDERS: Final = {"msg_bdrk_": "aws.bedrock", "msg_vrtx_": "gcp.vertex_ai"}
 
 
@@ -167,7 +169,7 @@ def _output(reply: Reply) -> int:
 
 def _turn(engine: Engine, name: str, call: _Call, started: float | None) -> Turn:
     provider = _PROVIDERS.get((call.reply.id or "")[:9], "anthropic")
-    stand_in = {"model": call.reply.model, "conversation": "unseen", "input": "unseen"}
+    stand_in = {"model": call.reply.model, "conversation": "unseen", "input": _NEW_INPUT}
     exchange = Exchange(
         api="responses",
         server=Server(provider),
