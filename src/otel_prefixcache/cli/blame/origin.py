@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Iterable
-from itertools import islice, takewhile
+from itertools import dropwhile, islice, takewhile
 from pathlib import Path
 from traceback import walk_stack
 from types import FrameType
@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from otel_prefixcache.cli.blame import files
 from otel_prefixcache.cli.blame.files import Cell, is_own, package_of
+from otel_prefixcache.telemetry import observers
 from otel_prefixcache.telemetry.observers import Stack
 
 _FRAMEWORKS = {  # by the package that sends their requests
@@ -24,8 +25,11 @@ _FRAMEWORKS = {  # by the package that sends their requests
     "smolagents": "smolagents",
     "strands": "strands",
 }
-# A line that waits in one of these is making a call of its own.
-_CLIENTS = {"", "anthropic", "openai", "botocore", "httpx", "httpx2", "aiohttp", "anyio", "wrapt"}
+# These only carry a call, so a line that waits in one of them is making a call of its own.
+_CLIENTS = {
+    *("", "otel_prefixcache", "opentelemetry", "wrapt", "anthropic", "openai", "botocore"),
+    *("aiobotocore", "httpx", "httpx2", "httpcore", "httpcore2", "aiohttp", "anyio"),
+}
 _EVENT_LOOP = asyncio.events.__file__, asyncio.runners.__file__
 _MOST_TASKS = 200
 
@@ -67,11 +71,12 @@ def _own(stack: Stack) -> Stack:
 def _with_those_who_await(stack: Stack) -> Stack:
     """A client's coroutine can be a task of its own, as under `gather`, with no caller in sight."""
     in_task = _before_the_loop(stack)
-    bare = not any(is_own(file) or package_of(file) not in _CLIENTS for file, _ in in_task)
-    if in_task == stack or not bare or not asyncio._get_running_loop():
+    if in_task == stack or not _is_bare(in_task) or not asyncio._get_running_loop():
         return stack
     # This task is ending the call, so it made it or is reading its stream.
-    callers, task = _before_the_loop(_stack_of(sys._getframe())), asyncio.current_task()
+    ending = _before_the_loop(_stack_of(sys._getframe()))
+    callers = tuple(dropwhile(lambda frame: frame[0] != observers.__file__, ending))
+    task = asyncio.current_task()
     awaiting = {
         awaited: each
         for each in islice(asyncio.all_tasks(), _MOST_TASKS)
@@ -80,7 +85,16 @@ def _with_those_who_await(stack: Stack) -> Stack:
     }
     while task := awaiting.pop(task, None):
         callers += _awaits(task)
+    if _is_bare(callers):
+        # `asyncio.wait` leaves no link to follow, but only one framework may be at work.
+        waiting = (frame for other in _others() for frame in other)
+        busy = {name: frame for frame in waiting if (name := _FRAMEWORKS.get(package_of(frame[0])))}
+        callers += tuple(busy.values()) if len(busy) == 1 else ()
     return (*in_task, *callers, *stack[len(in_task) :])
+
+
+def _is_bare(stack: Stack) -> bool:
+    return not any(is_own(file) or package_of(file) not in _CLIENTS for file, _ in stack)
 
 
 def _before_the_loop(stack: Stack) -> Stack:
@@ -105,7 +119,7 @@ def _calling_frames(stack: Stack, inside: list[str]) -> Stack:
     libraries = {package_of(file) for file, _ in in_task} - _CLIENTS
     waiting = {
         own[0]: own
-        for other in (stack, *tasks, *map(_stack_of, sys._current_frames().values()))
+        for other in (stack, *_others())
         if _entered(other) in libraries and (own := _own(other))
     }
     return next(iter(waiting.values())) if len(waiting) == 1 else ()
@@ -115,6 +129,10 @@ def _entered(stack: Stack) -> str:
     """The installed package that the program's innermost line called."""
     called = takewhile(lambda file: file not in _EVENT_LOOP, reversed(_inside(stack)))
     return next(filter(None, map(package_of, called)), "")
+
+
+def _others() -> list[Stack]:
+    return [*_tasks(), *map(_stack_of, sys._current_frames().values())]
 
 
 def _tasks() -> list[Stack]:
