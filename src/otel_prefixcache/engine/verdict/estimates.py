@@ -6,6 +6,8 @@ the rest should be uncached. Its tokens are told from bytes, so the allowance is
 
 from typing import Final
 
+from msgspec.structs import replace
+
 from otel_prefixcache.engine.diff.blocks import reply_start
 from otel_prefixcache.engine.diff.comparison import Comparison
 from otel_prefixcache.engine.verdict.expectation import (
@@ -54,7 +56,7 @@ def judge_alone(later: Sent, reply: Reply, older: Baseline | None, rules: Rules)
             not read and head > (rules.minimum or slack) * _HEAD_MARGIN
         )
     else:
-        resent = usage.input * prompt.size_of(0, _resent_end(prompt)) // max(1, prompt.size)
+        resent = tokens_before(replace(later, usage=usage), _resent_end(prompt), later).count
         new_tokens = usage.input - resent
         short = usage.input - read > _MARGIN * new_tokens + slack or read < resent / _MARGIN - slack
         short = short or _marker_leaves_out(later, usage, resent, rules)

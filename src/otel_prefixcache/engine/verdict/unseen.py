@@ -3,9 +3,9 @@
 from typing import Final
 
 from otel_prefixcache.engine.diff.blocks import reply_start
-from otel_prefixcache.engine.verdict.expectation import Baseline
+from otel_prefixcache.engine.verdict.expectation import Baseline, has_media
 from otel_prefixcache.engine.verdict.rules import Rules
-from otel_prefixcache.model.prompt import OTHER, Prompt
+from otel_prefixcache.model.prompt import CALL
 from otel_prefixcache.model.state import Sent, SessionState
 
 _FRAMING_TOKENS: Final = 32  # that a provider adds after the last block
@@ -20,7 +20,7 @@ def implies_held_turn(sent: Sent, earlier: Sent | None) -> bool:
     if prompt.envelope.continues:
         return earlier is None  # it names the very response that it follows
     # A conversation's id does not change, so only tokens that nothing accounts for show a turn.
-    if usage is None or prompt.envelope.inherits_head or _has_media(prompt):
+    if usage is None or prompt.envelope.inherits_head or has_media(prompt):
         return False
     if earlier is None:
         return usage.input > prompt.size / _FEWEST_BYTES_PER_TOKEN + _HIDDEN_TOKENS
@@ -29,11 +29,6 @@ def implies_held_turn(sent: Sent, earlier: Sent | None) -> bool:
     new_bytes = max(0, prompt.size - earlier.prompt.size_of(0, earlier.prompt.opening))
     growth = usage.input - earlier.usage.input - earlier.usage.output
     return growth > new_bytes / _FEWEST_BYTES_PER_TOKEN + _ADDED_TOKENS
-
-
-def _has_media(prompt: Prompt) -> bool:
-    """A file or image that is sent by reference has many tokens and few bytes."""
-    return OTHER in prompt.forms()[prompt.opening :] or any(prompt.column("image"))
 
 
 def is_own_reply(state: SessionState, baseline: Baseline, sent: Sent, rules: Rules) -> bool:
@@ -50,6 +45,8 @@ def is_own_reply(state: SessionState, baseline: Baseline, sent: Sent, rules: Rul
     last_reply = reply_start(prompt, prompt.open_end)
     if 0 < prompt.marked_end <= prompt.first_reply and rules.markers == "required":
         return False  # with no marker in the history, it would have stopped there anyway
+    if not baseline.earlier.prompt.has_history and CALL in prompt.forms()[last_reply:]:
+        return False  # a first turn is little more than the head, which other sessions keep warm
     between = prompt.size_of(baseline.comparison.shared + baseline.comparison.shift, last_reply)
     if usage.input * between > 2 * rounding * prompt.size:
         return True
