@@ -47,6 +47,8 @@ class Recorder:
         self._sharing: Sharing | None = None
         self.shares = bool(settings.store)
         self.reset()
+        if self.shares:  # now too, since a program may keep hold of its provider's force_flush
+            self._flush_hooks.cover(emitter.providers())
 
     def reset(self) -> None:
         """Forget every session, as a forked child must."""

@@ -8,7 +8,7 @@ from valkey import ConnectionPool, exceptions
 
 Command = tuple[str | bytes | int, ...]
 
-TIMEOUT_SECONDS: Final = 0.5
+_TIMEOUT_SECONDS: Final = 0.5  # unless the URL has ?socket_timeout=
 _SCHEMES: Final = ("redis", "rediss", "valkey", "valkeys")
 # The client's own messages are never shown, since a server's error can quote the password.
 _REASONS: Final = (
@@ -36,7 +36,7 @@ class Server:
                 raise ValueError
             tls = {"ssl_check_hostname": True} if parts.scheme in ("rediss", "valkeys") else {}
             pool = ConnectionPool.from_url(  # type: ignore[no-untyped-call]
-                url, socket_timeout=TIMEOUT_SECONDS, lib_name=None, lib_version=None, **tls
+                url, socket_timeout=_TIMEOUT_SECONDS, lib_name=None, lib_version=None, **tls
             )
             # A bare connection, whose commands no Redis instrumentor turns into spans.
             self._connection: Any = pool.make_connection()
@@ -46,6 +46,7 @@ class Server:
                 "valkey://), with any special characters in the password percent-encoded"
             ) from None
         self.address = parts.netloc.rpartition("@")[2]
+        self.timeout: float = self._connection.socket_timeout
         self._was_open = False
 
     def run(self, commands: Sequence[Command]) -> list[Any]:

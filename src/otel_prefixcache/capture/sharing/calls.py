@@ -1,12 +1,13 @@
 """A call's dealings with the store: a look-up while the provider works, and a write afterwards."""
 
+import time
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Final
 
 from msgspec.structs import replace
 
-from otel_prefixcache.capture.sharing.courier import MOST_QUEUED, Courier, Errand
+from otel_prefixcache.capture.sharing.courier import MOST_QUEUED, Courier, Errand, Task
 from otel_prefixcache.engine import feeding
 from otel_prefixcache.engine.core import Engine, name_of
 from otel_prefixcache.engine.hashes import shared_key
@@ -23,6 +24,11 @@ from otel_prefixcache.telemetry.errors import InternalErrors
 Conclude = Callable[[Prompt | None, Callable[[SessionState], None] | None], None]
 
 _PRINTS_SHARE: Final = 1 / 64  # of the memory cap
+# By this long after a call starts, its previous turn has been written, if it ever will be.
+_WRITE_LAG_SECONDS: Final = 0.25
+_CATCH_UP_SECONDS: Final = 1.0  # unless several turns' writes are still waiting for each other
+_SHORTEST_REST_SECONDS: Final = 0.003
+_REST_SHARE: Final = 0.1  # of the time so far, between two looks
 _NO_KEY: Final = (
     f"{PREFIX}STORE is not used for calls that carry no long-lived provider key, since there is "
     f"no secret to encrypt their state with. Set {PREFIX}HASH_KEY to the same long random secret "
@@ -38,6 +44,8 @@ class _Visit:
         self.states = states
         self.prompt: Prompt | None = None
         self.errand: Errand | None = None
+        self.began = time.monotonic()
+        self.session_is_stored = False  # if only as of an older turn
         self.satisfied = False  # it found the previous turn, or there can be none
         self._errors: InternalErrors | None = errors
 
@@ -118,13 +126,25 @@ class Sharing:
         if exchange.error or exchange.reply.error:
             return None  # it gets no verdict
         if not (visit and visit.exchange and visit.exchange.request == exchange.request):
-            return self._visit(exchange)
-        if not visit.satisfied:
-            # Another worker's write of the previous turn may have come after the first look.
-            visit.errand = self._courier().send(self._search(visit), visit.fail)
+            visit = self._visit(exchange)
+        if visit and not visit.satisfied:
+            visit.exchange = exchange
+            visit.errand = self._courier().send(self._search_again(visit, visit.errand), visit.fail)
         return visit
 
-    def _search(self, visit: _Visit) -> Job[None]:
+    def _search_again(self, visit: _Visit, first: Errand | None) -> Task:
+        """Another worker's write of the previous turn may have come after the first look."""
+        while first and first.job:
+            yield 0
+        yield from self._search(visit)
+        while visit.exchange and not visit.satisfied:
+            age = time.monotonic() - visit.began
+            if age > (_CATCH_UP_SECONDS if visit.session_is_stored else _WRITE_LAG_SECONDS):
+                return
+            yield max(_SHORTEST_REST_SECONDS, age * _REST_SHARE)
+            yield from self._search(visit, widely=False)
+
+    def _search(self, visit: _Visit, *, widely: bool = True) -> Job[None]:
         exchange = visit.exchange
         if exchange is None or visit.satisfied:
             return
@@ -132,22 +152,29 @@ class Sharing:
         if prompt is None:
             visit.satisfied = True
             return
-        name, states, memory = name_of(exchange, prompt), visit.states, self._engine.memory
-        likely = feeding.likely_keys(prompt, name)
-        nearest = None
+        name = name_of(exchange, prompt)
+        likely, known = feeding.likely_keys(prompt, name), []
         if feeding.continues(prompt):
-            yield from states.fetch(likely, prompt)
-            feeding.adopt(memory, states.found.values())
-            nearest = Finder(memory).find(prompt, name)
-            if nearest and nearest.branch in states.found:
-                visit.satisfied = feeding.is_previous_turn(nearest, prompt)
-        if not visit.satisfied:
+            yield from visit.states.fetch(likely, prompt)
+            nearest = self._take_in(visit, exchange, prompt)
             known = [nearest.branch] if nearest else []
-            yield from states.fetch([*likely, *feeding.all_keys(prompt, name)], prompt, known)
-            feeding.adopt(memory, states.found.values())
-            nearest = Finder(memory).find(prompt, name) if feeding.continues(prompt) else None
-            found = bool(nearest and feeding.is_previous_turn(nearest, prompt))
-            visit.satisfied = found or not feeding.continues(prompt)
+            if prompt.server_side or not widely or (visit.satisfied and visit.session_is_stored):
+                return
+            visit.satisfied = False  # what only this process knows may be out of date
+        yield from visit.states.fetch([*likely, *feeding.all_keys(prompt, name)], prompt, known)
+        self._take_in(visit, exchange, prompt)
+
+    def _take_in(self, visit: _Visit, exchange: Exchange, prompt: Prompt) -> SessionState | None:
+        """Feed what was fetched to the engine. Returns the state that the call seems to follow."""
+        memory, found = self._engine.memory, visit.states.found
+        feeding.adopt(memory, found.values(), exchange.ended)
+        if not feeding.continues(prompt):
+            visit.satisfied = True
+            return None
+        nearest = Finder(memory).find(prompt, name_of(exchange, prompt))
+        visit.session_is_stored = bool(nearest and nearest.branch in found)
+        visit.satisfied = feeding.misses_no_turn(nearest, prompt, exchange)
+        return nearest
 
     def _conclude(self, visit: _Visit, exchange: Exchange, conclude: Conclude) -> None:
         if visit.errand and visit.errand.job and not visit.satisfied:

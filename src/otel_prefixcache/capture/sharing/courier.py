@@ -3,13 +3,12 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextvars import copy_context
 from functools import partial
 from typing import Any, Final, NamedTuple
 
-from otel_prefixcache.store.server import TIMEOUT_SECONDS, Command, Server, StoreError
-from otel_prefixcache.store.shared import Job
+from otel_prefixcache.store.server import Command, Server, StoreError
 from otel_prefixcache.telemetry.errors import InternalErrors
 
 MOST_QUEUED: Final = 1024  # errands, and steps in line
@@ -17,13 +16,20 @@ FIRST_PAUSE_SECONDS: Final = 0.5  # after a failure; it doubles with each furthe
 LONGEST_PAUSE_SECONDS: Final = 15.0
 LONGEST_WAIT_SECONDS: Final = 2.0  # of a step in line, or a flush, for a store that is only slow
 _SLOW_EXPORT_SECONDS: Final = 10  # as long as the OTLP exporters try
+_GLANCE_SECONDS: Final = 0.05  # how often a flush checks whether the store has gone silent
 _MOST_AT_ONCE: Final = 64  # errands that share their round trips
 
 
+# It yields commands and is sent their replies, or yields the seconds for which it would rest.
+Task = Generator[list[Command] | float, Any, None]
+
+
 class Errand:
-    def __init__(self, job: Job[None], on_failure: Callable[[], None]) -> None:
-        self.job: Job[None] | None = job  # None once it is over
+    def __init__(self, job: Task, on_failure: Callable[[], None]) -> None:
+        self.job: Task | None = job  # None once it is over
         self.on_failure = on_failure
+        self.replies: list[Any] | None = None
+        self.rests_until = 0.0
 
 
 class _Step(NamedTuple):
@@ -38,10 +44,10 @@ class Courier:
     def __init__(self, server: Server, errors: InternalErrors) -> None:
         self._server = server
         self._errors = errors
-        self._errands: deque[Errand] = deque()  # each stays here until it is over
+        self._errands: dict[Errand, None] = {}  # in order; each stays here until it is over
         self._line: deque[_Step] = deque()  # and each of these until it has run
         self._serving = threading.Lock()
-        self._server_of_line: int | None = None  # the thread that holds that lock
+        self._serving_thread: int | None = None  # the thread that holds that lock
         self._wake = threading.Event()
         self._progress = threading.Condition()
         self._asked_at: float | None = None  # of the round trip that is under way
@@ -54,12 +60,13 @@ class Courier:
         except RuntimeError:  # Python is exiting, or can start no more threads
             self._closed = True
 
-    def send(self, job: Job[None], on_failure: Callable[[], None]) -> Errand | None:
+    def send(self, job: Task, on_failure: Callable[[], None]) -> Errand | None:
         """Never waits. None if the store is not to be tried just now."""
         if self._is_unusable() or len(self._errands) >= MOST_QUEUED:
             on_failure()
             return None
-        self._errands.append(errand := Errand(job, on_failure))
+        errand = Errand(job, on_failure)
+        self._errands[errand] = None
         self._wake.set()
         return errand
 
@@ -79,7 +86,7 @@ class Courier:
 
     def drain(self) -> None:
         """Run every step in line and, unless the store is silent, get their writes out."""
-        if self._server_of_line == threading.get_ident():
+        if self._serving_thread == threading.get_ident():
             return  # a span processor is flushing from inside one of those steps
         deadline = time.monotonic() + LONGEST_WAIT_SECONDS
         self._await_errands(deadline)
@@ -94,20 +101,20 @@ class Courier:
 
     def _is_unusable(self) -> bool:
         now, asked_at = time.monotonic(), self._asked_at
-        silent = asked_at is not None and now - asked_at > TIMEOUT_SECONDS
+        silent = asked_at is not None and now - asked_at > self._server.timeout
         return silent or now < self._paused_until or self._closed
 
     def _await_errands(self, deadline: float) -> None:
         with self._progress:
-            last = self._errands[-1] if self._errands else None
-            while last and last.job and time.monotonic() < deadline and not self._is_unusable():
-                self._progress.wait(TIMEOUT_SECONDS / 10)
+            for errand in self._errands.copy():
+                while errand.job and time.monotonic() < deadline and not self._is_unusable():
+                    self._progress.wait(_GLANCE_SECONDS)
 
     def _serve(self, *, patient: bool, seconds: float = 0) -> None:
         """Run the steps in line. If `patient`, stop at one whose errand may still end in time."""
         if not (self._line and self._serving.acquire(timeout=seconds)):
             return
-        self._server_of_line = threading.get_ident()
+        self._serving_thread = threading.get_ident()
         try:
             for _ in range(len(self._line)):
                 run, after, due = self._line[0]
@@ -118,43 +125,55 @@ class Courier:
                 finally:
                     self._line.popleft()
         finally:
-            self._server_of_line = None
+            self._serving_thread = None
             self._serving.release()
 
     def _work(self) -> None:
         while not self._closed:
-            if not self._errands:
-                self._wake.wait()
             self._wake.clear()
-            batch = [self._errands[n] for n in range(min(len(self._errands), _MOST_AT_ONCE))]
-            self._run(batch)
-            with self._progress:
-                while batch:
-                    batch.pop().job = None
-                    self._errands.popleft()
-                self._progress.notify_all()
+            self._round()
             self._serve(patient=True, seconds=_SLOW_EXPORT_SECONDS)
+            next_due = min((errand.rests_until for errand in self._errands.copy()), default=None)
+            if not self._closed:
+                self._wake.wait(None if next_due is None else max(0, next_due - time.monotonic()))
         self._server.close()
 
-    def _run(self, batch: list[Errand]) -> None:
-        """Take all the jobs forward in step, with one round trip for each step."""
-        answers: dict[Errand, Any] = dict.fromkeys(batch)
-        while answers and time.monotonic() >= self._paused_until:
-            asked = {e: c for e, answer in answers.items() if (c := self._advance(e, answer))}
-            answers = dict.fromkeys(asked)
-            if asked and (replies := self._ask([each for c in asked.values() for each in c])):
-                answers = {e: [replies.popleft() for _ in c] for e, c in asked.items()}
-        for errand in answers:
-            errand.on_failure()
+    def _round(self) -> None:
+        """Take each errand one step forward, with one round trip for them all."""
+        now, asking = time.monotonic(), dict[Errand, list[Command]]()
+        ready = [errand for errand in self._errands.copy() if errand.rests_until <= now]
+        for errand in ready[:_MOST_AT_ONCE]:
+            if now < self._paused_until:
+                self._end(errand, failed=True)
+            elif commands := self._advance(errand):
+                asking[errand] = commands
+        replies = self._ask([each for some in asking.values() for each in some]) if asking else None
+        for errand, commands in asking.items():
+            if replies is None:
+                self._end(errand, failed=True)
+            else:
+                errand.replies = [replies.popleft() for _ in commands]
 
-    def _advance(self, errand: Errand, answer: Any) -> list[Command] | None:
+    def _advance(self, errand: Errand) -> list[Command] | None:
         try:
-            return errand.job.send(answer) if errand.job else None
+            wanted = errand.job.send(errand.replies) if errand.job else 0
+            if isinstance(wanted, list):
+                return wanted
+            errand.rests_until = time.monotonic() + wanted
         except StopIteration:
-            return None
+            self._end(errand)
         except Exception as error:
+            self._end(errand)
             self._errors.internal("store", error)
-            return None
+        return None
+
+    def _end(self, errand: Errand, *, failed: bool = False) -> None:
+        if failed:
+            errand.on_failure()
+        with self._progress:
+            errand.job = errand.replies = None
+            del self._errands[errand]
+            self._progress.notify_all()
 
     def _ask(self, commands: list[Command]) -> deque[Any] | None:
         self._asked_at = time.monotonic()
