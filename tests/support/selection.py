@@ -31,7 +31,9 @@ SLOW_PATHS = [
     "report/test_page.py",
     "scenarios/test_random_conversations.py",
     "stack",
+    "store",
     "versions",
+    "workers",
 ]
 SLOW_FIXTURES = {"llama", "recorded"}
 # Each of these can fill two cores and keeps to a clock, so they take turns on one worker.
