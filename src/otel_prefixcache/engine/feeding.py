@@ -86,7 +86,7 @@ def misses_no_turn(state: SessionState | None, prompt: Prompt, exchange: Exchang
 
 
 def adopt(memory: MemoryStore, states: Iterable[SessionState], until: float | None) -> None:
-    """File those begun by `until`, in the order of their calls, as if this process had seen them."""
+    """File those begun by `until`, in the order of their calls, as if they had been seen here."""
     for state in sorted(states, key=lambda each: each.latest.answered or 0):
         if until is not None and (state.latest.started or 0) > until:
             continue

@@ -10,13 +10,14 @@ Command = tuple[str | bytes | int, ...]
 
 _TIMEOUT_SECONDS: Final = 0.5  # unless the URL has ?socket_timeout=
 _SCHEMES: Final = ("redis", "rediss", "valkey", "valkeys")
+SILENT: Final = "it did not answer in time"
 # The client's own messages are never shown, since a server's error can quote the password.
 _REASONS: Final = (
     (exceptions.AuthenticationError, "it refused the user name or password"),
     (exceptions.NoPermissionError, "it denied a command"),
     (exceptions.OutOfMemoryError, "it is full"),
     (exceptions.ReadOnlyError, "it is a read-only replica"),
-    (exceptions.TimeoutError, "it did not answer in time"),
+    (exceptions.TimeoutError, SILENT),
     (exceptions.ResponseError, "it refused a command, as a cluster does"),
     (exceptions.ConnectionError, "the connection failed"),
 )

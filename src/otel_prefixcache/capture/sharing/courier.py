@@ -8,7 +8,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, Final, NamedTuple
 
-from otel_prefixcache.store.server import Command, Server, StoreError
+from otel_prefixcache.store.server import SILENT, Command, Server, StoreError
 from otel_prefixcache.telemetry.errors import InternalErrors
 
 MOST_QUEUED: Final = 1024  # errands, and steps in line
@@ -101,8 +101,11 @@ class Courier:
 
     def _is_unusable(self) -> bool:
         now, asked_at = time.monotonic(), self._asked_at
-        silent = asked_at is not None and now - asked_at > self._server.timeout
-        return silent or now < self._paused_until or self._closed
+        if asked_at is not None and now - asked_at > self._server.timeout:
+            # Said here too, since the process may end before our thread gives up.
+            self._errors.store_failed(self._server.address, SILENT)
+            return True
+        return now < self._paused_until or self._closed
 
     def _await_errands(self, deadline: float) -> None:
         with self._progress:
