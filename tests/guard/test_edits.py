@@ -5,6 +5,7 @@ Every agent also has innocent lines that cut, slice, serialise and shuffle.
 
 import re
 import runpy
+import sys
 import textwrap
 
 import pytest
@@ -127,3 +128,78 @@ def test_every_break_of_a_turn_has_its_own_line(tmp_path):
     body = "\n".join([EDITS["sampled tools"], clock, EDITS["cut"]])
     guilty = {line.strip() for line in body.splitlines() if "GUILTY" in line}
     assert {code for _, code in sources(tmp_path, body)} == guilty
+
+
+CLASSY = {
+    "agent.py": """\
+from memory import Memory
+from otel_prefixcache.testing import Reply, SimulatedProvider, ToolCall
+
+class Agent:
+    def __init__(self):
+        provider = SimulatedProvider(reply=lambda body: Reply("", [ToolCall("read", {})]))
+        self.client, self.memory = provider.openai(), Memory()
+
+    def step(self, n):
+        reply = self.client.chat.completions.create(model="gpt-5.5", messages=self.memory.render())
+        said = reply.choices[0].message
+        self.memory.add(said.model_dump(exclude_none=True))
+        page = " ".join(f"Page {n}, line {line}." for line in range(90))
+        self.memory.add(dict(role="tool", tool_call_id=said.tool_calls[0].id, content=page[:900]))
+
+agent = Agent()
+for n in range(6):
+    agent.step(n)
+""",
+    "memory.py": """\
+class Memory:
+    def __init__(self, limit=40):
+        self.entries, self.limit = [], limit
+
+    def add(self, entry):
+        self.entries.append(entry)
+
+    def render(self):
+        head = [{"role": "system", "content": "You read."}, {"role": "user", "content": "Go."}]
+BODY
+""",
+}
+METHODS = {
+    "window": "return head + self.entries[-4:]  # GUILTY",
+    "kept window": "self.entries = self.entries[-4:]  # GUILTY\nreturn [*head, *self.entries]",
+    "cut": """\
+out = list(head)
+for age, entry in enumerate(self.entries):
+    entry = dict(entry)
+    if entry["role"] == "tool" and age < len(self.entries) - 1:
+        entry["content"] = entry["content"][: self.limit]  # GUILTY
+    out.append(entry)
+return out""",
+    "cut through a variable": """\
+for entry in self.entries[:-1]:
+    if text := entry.get("content"):
+        short = text[: self.limit]  # GUILTY
+        entry.update(content=short)
+return head + self.entries""",
+    "window by a loop": """\
+kept = []
+for entry in reversed(self.entries):
+    if len(kept) == 4:
+        break  # GUILTY
+    kept.insert(0, entry)
+return head + kept""",
+}
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_history_is_followed_through_objects_and_modules(tmp_path, monkeypatch, name):
+    for file, code in CLASSY.items():
+        (tmp_path / file).write_text(code.replace("BODY", textwrap.indent(METHODS[name], " " * 8)))
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        with PrefixGuard() as guard:
+            runpy.run_path("agent.py")
+    finally:
+        del sys.modules["memory"]
+    with pytest.raises(AssertionError, match=r"memory.py:\d+ changes what was .*\n.*GUILTY"):
+        guard.assert_stable()

@@ -5,11 +5,13 @@ from functools import cached_property
 
 from otel_prefixcache.cli.blame import edits
 from otel_prefixcache.cli.blame.flow import Flow
+from otel_prefixcache.cli.blame.histories import Histories
 from otel_prefixcache.cli.blame.origin import Origin
 from otel_prefixcache.cli.blame.program import Line, Program
 from otel_prefixcache.cli.blame.texts import Texts
 from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.model.turn import SourceLine
+from otel_prefixcache.telemetry.observers import Stack
 
 _NONE_FOUND = SourceLine("none", "", 0)
 _NEW_TEXT = ("timestamp", "identifier", "edited", "added")
@@ -38,25 +40,28 @@ class Blamer:
 class _Search:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._flows: dict[frozenset[str], Flow] = {}
+        self._histories: dict[frozenset[str], Histories] = {}
+        self._editors: dict[object, Line | None] = {}
 
     @cached_property
     def _texts(self) -> Texts:
         return Texts(self._program)
 
-    def _flow(self, calling: frozenset[str]) -> Flow:
-        if calling not in self._flows:
-            program = self._program
-            self._flows[calling] = Flow(program.imported_by(calling) if calling else program.trees)
-        return self._flows[calling]
+    def _editor(self, miss: Break, calls: Stack, maker: Line | None) -> Line | None:
+        if not (clues := edits.clues(miss)):
+            return None
+        files, program = frozenset(file for file, _ in calls), self._program
+        if files not in self._histories:
+            trees = program.imported_by(files) if files else program.trees
+            self._histories[files] = Histories(Flow(trees))
+        if (key := (clues, calls, maker)) not in self._editors:
+            self._editors[key] = edits.find(self._histories[files], miss, calls, maker)
+        return self._editors[key]
 
     def blame(self, miss: Break, origin: Origin) -> SourceLine:
         if miss.layer and miss.layer != "settings":
-            calling = frozenset(file for file, _ in origin.frames)
-            maker = self._maker(miss, calling)
-            if edits.may_explain(miss) and (
-                editor := edits.find(self._flow(calling), miss, origin.frames, maker)
-            ):
+            maker = self._maker(miss, frozenset(file for file, _ in origin.frames))
+            if editor := self._editor(miss, origin.frames, maker):
                 return self._program.source("edit", *editor)
             if maker:
                 return self._program.source("text", *maker)
