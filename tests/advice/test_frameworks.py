@@ -16,7 +16,7 @@ from tests.support.venvs import cached_venv
 PROGRAMS = Path(__file__).with_name("programs")
 TOGETHER = [
     *("strands-agents[anthropic]", "agno", "litellm", "langchain", "langchain-anthropic"),
-    *("pydantic-ai-slim[anthropic]", "smolagents", "ipykernel"),
+    *("pydantic-ai-slim[anthropic]", "smolagents", "langchain-aws", "ipykernel"),
 ]
 ENV = NO_PHONE_HOME | {
     "ANTHROPIC_API_KEY": "unused",
@@ -26,6 +26,9 @@ ENV = NO_PHONE_HOME | {
     "CREWAI_TRACING_ENABLED": "false",
     "CREWAI_TESTING": "true",  # or a first run offers to upload its trace
     "HF_HUB_OFFLINE": "1",
+    "AWS_ACCESS_KEY_ID": "unused",
+    "AWS_SECRET_ACCESS_KEY": "unused",
+    "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 
@@ -57,6 +60,7 @@ PYDANTIC = 'model_settings={"cache": True}'
 DATE = '_format="%Y-%m-%d"'
 TRIALS = [
     Trial("strands", "no_breakpoint", "", (STRANDS,)),
+    Trial("strands", "no_breakpoint", "bedrock=True", (STRANDS,)),
     Trial("strands", "no_breakpoint", "awaited=True", (STRANDS,)),
     Trial(
         "strands",
@@ -98,6 +102,9 @@ TRIALS = [
         f"idle=400, {MIDDLEWARE}",
         (LONG_MIDDLEWARE,),
         f"idle=400, middleware=[{LONG_MIDDLEWARE}]",
+    ),
+    Trial(
+        "langchain", "no_breakpoint", "bedrock=True", (MIDDLEWARE.replace("Anthropic", "Bedrock"),)
     ),
     Trial("pydantic_ai", "no_breakpoint", "", (PYDANTIC,)),
     Trial(
@@ -141,7 +148,8 @@ def reports(tmp_path_factory):
 
 def test_every_row_is_tried():
     for row in ROWS:
-        assert any(t.framework == row.framework and t.cause in row.causes for t in TRIALS), row
+        own = [t for t in TRIALS if t.framework == row.framework and t.cause in row.causes]
+        assert any(f"`{trial.cure[-1]}`" in row.advice for trial in own), row
 
 
 @pytest.mark.parametrize("trial", TRIALS, ids=lambda trial: f"{trial.framework}-{trial.cause}")
@@ -155,6 +163,8 @@ def test_the_advice_names_the_setting_that_cures_the_miss(reports, trial):
     assert finding["advice"].startswith(f"{NAMES[trial.framework]}: ")
     for setting in trial.cure:
         assert f"`{setting}`" in finding["advice"]
+    if trial.cause in ("system_changed", "history_trimmed"):  # the others need token counts
+        assert finding["advice"] in before["guard"]
     source = finding["places"][0]["source"]
     assert (source["kind"], source["code"].endswith("# CALLS")) == ("call", True), source
 

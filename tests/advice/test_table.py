@@ -18,6 +18,7 @@ from tests.support.programs import ROOT
         ("system_changed", "agno", "timestamp", SourceLine("text", "agent.py", 1)),
         ("history_trimmed", "strands", "removed", SourceLine("edit", "agent.py", 1)),
         ("ttl_expired", "langchain", None, None, "gpt-5.6"),
+        ("no_breakpoint", "agno", None, None, "us.anthropic.claude-sonnet-4-6"),
     ],
     ids=str,
 )
@@ -33,7 +34,7 @@ def test_claude_is_known_by_a_clouds_name_for_it():
 def test_the_manual_holds_the_table():
     lines = [
         f"| {NAMES[row.framework]} | {', '.join(f'`{cause}`' for cause in row.causes)}"
-        f"{f' ({row.change})' if row.change else ''} | {'Claude' if row.only_claude else 'any'} "
+        f"{f' ({row.change})' if row.change else ''} | {row.models} "
         f"| {row.advice} |"
         for row in ROWS
     ]

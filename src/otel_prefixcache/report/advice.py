@@ -1,5 +1,6 @@
 """What mends a miss, in the words of the framework that made the call where it has a setting."""
 
+import re
 from typing import Final, NamedTuple
 
 from otel_prefixcache.engine.verdict.causes import CAUSES
@@ -12,7 +13,7 @@ class Row(NamedTuple):
     causes: tuple[str, ...]
     advice: str
     change: Change | None = None  # only for this kind of change
-    only_claude: bool = False
+    models: str = "any"  # a key of _MODELS
 
 
 NAMES: Final = {
@@ -23,6 +24,12 @@ NAMES: Final = {
     "pydantic_ai": "Pydantic AI",
     "crewai": "CrewAI",
     "smolagents": "smolagents",
+}
+_MODELS: Final = {  # Bedrock's ids, such as us.anthropic.claude-sonnet-4-6, name the maker
+    "any": "",
+    "Claude": "claude",
+    "Claude, not on Bedrock": r"^(?!.*anthropic\.).*claude",
+    "Claude on Bedrock": r"anthropic\.claude",
 }
 _UNMARKED: Final = ("no_breakpoint", "history_not_cached")
 _IF_IDLE: Final = "If such gaps are common enough to pay for dearer writes,"
@@ -36,7 +43,7 @@ ROWS: Final = (
         "strands",
         _UNMARKED,
         'Give the model `cache_config=CacheConfig(strategy="auto")`, from `strands.models`.',
-        only_claude=True,
+        models="Claude",
     ),
     Row(
         "strands",
@@ -49,14 +56,14 @@ ROWS: Final = (
         "strands",
         ("ttl_expired",),
         f'{_IF_IDLE} give the model `cache_config=CacheConfig(ttl="1h")`.',
-        only_claude=True,
+        models="Claude",
     ),
     Row(
         "agno",
         _UNMARKED,
         "Give `Claude` both `cache_system_prompt=True` and, for the history, "
         '`request_params={"cache_control": {"type": "ephemeral"}}`.',
-        only_claude=True,
+        models="Claude, not on Bedrock",
     ),
     Row(
         "agno",
@@ -77,15 +84,15 @@ ROWS: Final = (
         ("ttl_expired",),
         f"{_IF_IDLE} give `Claude` both `extended_cache_time=True` and "
         '`request_params={"cache_control": {"type": "ephemeral", "ttl": "1h"}}`.',
-        only_claude=True,
+        models="Claude, not on Bedrock",
     ),
-    Row("litellm", _UNMARKED, f"Pass {_INJECTED} to `completion`.", only_claude=True),
+    Row("litellm", _UNMARKED, f"Pass {_INJECTED} to `completion`.", models="Claude"),
     Row(
         "litellm",
         ("ttl_expired",),
         f'{_IF_IDLE} add `"control": {{"type": "ephemeral", "ttl": "1h"}}` to each of the '
         "`cache_control_injection_points`.",
-        only_claude=True,
+        models="Claude",
     ),
     Row(
         "langchain",
@@ -93,33 +100,40 @@ ROWS: Final = (
         "Give `create_agent` `middleware=[AnthropicPromptCachingMiddleware()]`, from "
         "`langchain_anthropic.middleware`. With no agent, pass "
         '`cache_control={"type": "ephemeral"}` to the model\'s `invoke`.',
-        only_claude=True,
+        models="Claude, not on Bedrock",
     ),
     Row(
         "langchain",
         ("ttl_expired",),
         f'{_IF_IDLE} use `AnthropicPromptCachingMiddleware(ttl="1h")`.',
-        only_claude=True,
+        models="Claude, not on Bedrock",
+    ),
+    Row(
+        "langchain",
+        _UNMARKED,
+        "Give `create_agent` `middleware=[BedrockPromptCachingMiddleware()]`, from "
+        "`langchain_aws.middleware.prompt_caching`.",
+        models="Claude on Bedrock",
     ),
     Row(
         "pydantic_ai",
         _UNMARKED,
         'Give the Agent `model_settings={"cache": True}`, in place of any setting for one '
         "provider's cache, such as `anthropic_cache_instructions`.",
-        only_claude=True,
+        models="Claude",
     ),
     Row(
         "pydantic_ai",
         ("ttl_expired",),
         f'{_IF_IDLE} give the Agent `model_settings={{"cache": "1h"}}`.',
-        only_claude=True,
+        models="Claude",
     ),
     Row(
         "crewai",
         _UNMARKED,
         "CrewAI marks only the system prompt and the task. To cache tool results too, install "
         f"`crewai[litellm]` and give the `LLM` both `is_litellm=True` and {_INJECTED}.",
-        only_claude=True,
+        models="Claude, not on Bedrock",
     ),
     Row(
         "crewai",
@@ -128,7 +142,7 @@ ROWS: Final = (
         'with `date_format="%Y-%m-%d"`. Any other clock belongs at the end of the task.',
         change="timestamp",
     ),
-    Row("smolagents", _UNMARKED, f"Give `LiteLLMModel` {_INJECTED}.", only_claude=True),
+    Row("smolagents", _UNMARKED, f"Give `LiteLLMModel` {_INJECTED}.", models="Claude"),
 )
 
 
@@ -146,7 +160,7 @@ def advice_for(
                 row.framework == framework
                 and cause in row.causes
                 and row.change in (None, change)
-                and (not row.only_claude or model is None or "claude" in model.lower())
+                and (model is None or re.search(_MODELS[row.models], model.lower()))
             ):
                 return f"{NAMES[row.framework]}: {row.advice}"
     known = CAUSES.get(cause)

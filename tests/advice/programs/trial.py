@@ -13,14 +13,23 @@ from otel_prefixcache.cli.run.events import Event
 from otel_prefixcache.cli.run.watch import watch
 from otel_prefixcache.report.summary import summarise
 from otel_prefixcache.settings import Settings
-from otel_prefixcache.testing import SimulatedProvider
+from otel_prefixcache.testing import PrefixGuard, SimulatedProvider
 
 MODEL = "claude-sonnet-4-6"
+ON_BEDROCK = f"us.anthropic.{MODEL}"
 POLICY = " ".join(f"Rule {n}: refund order class {n * 37} within {n} days." for n in range(150))
 
 
 def scans(parcel):
     return " ".join(f"Parcel {parcel} passed depot {n}." for n in range(200))
+
+
+def failure_of(guard):
+    try:
+        guard.assert_stable()
+    except AssertionError as failure:
+        return " ".join(str(failure).split())
+    return ""
 
 
 def play(converse, provider, turns=5, idle=0, **options):
@@ -32,8 +41,9 @@ def play(converse, provider, turns=5, idle=0, **options):
     analysis, instrumentor = Analysis(Settings()), PrefixCacheInstrumentor()
     instrumentor.instrument(clock=provider.clock.now)
     stop = watch(lambda seen: analysis.take(Event.of(seen)))
-    with provider.serve() as url:
-        os.environ["ANTHROPIC_BASE_URL"] = os.environ["ANTHROPIC_API_BASE"] = url
+    with provider.serve() as url, PrefixGuard() as guard:
+        for name in ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "AWS_ENDPOINT_URL"):
+            os.environ[name] = url
         converse(questions(), **options)
     stop()
     instrumentor.uninstrument()
@@ -41,7 +51,7 @@ def play(converse, provider, turns=5, idle=0, **options):
     return {
         "findings": report.findings,
         "fixes": report.fixes,
-        "status": report.verdict.status,
+        "guard": failure_of(guard),
         "reads": [call.cache_read for call in provider.calls],
     }
 
