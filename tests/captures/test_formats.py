@@ -113,6 +113,18 @@ def test_a_document_is_read_the_same_wherever_its_strides_end(report, calls, mon
         assert [outline(report.json(text)) for text in texts] == [expected] * 2
 
 
+def test_numbers_written_as_text_or_floats_are_read(report, calls):
+    expected = outline(report.json(har(calls)))
+    assert outline(report.json(har(calls).replace('"status": 200', '"status": 200.0'))) == expected
+    quoted = re.sub(r'"timestamp": ([\d.]+)', r'"timestamp": "\1"', claude_trace(calls))
+    assert outline(report.json(quoted)) == expected
+
+
+def test_a_websocket_to_a_model_is_counted_as_not_judged(report):
+    socket = Call("wss://api.example.test/v1/responses", "", "", 101, method="GET")
+    assert report.json(har([socket]))["verdict"]["not_judged"] == {"unreadable_request": 1}
+
+
 def test_binary_traffic_as_mitmproxy_writes_it_is_skipped(report, calls):
     text = har([OTHER_TRAFFIC[-1], *calls]).replace("\\b", "\\udc96")
     assert "\\udc96" in text

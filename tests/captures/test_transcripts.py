@@ -85,6 +85,11 @@ def test_a_gap_runs_from_one_request_to_the_next(report):
     assert causes(report.json(transcript.rows)) == ["ttl_expired"]
 
 
+def test_a_row_from_long_before_a_reply_is_not_its_requests_start(report):
+    transcript = Transcript().run(2).turn(read=HEAD, thinks=700)
+    assert causes(report.json(transcript.rows)) == ["ttl_expired"]
+
+
 def test_a_changed_model(report):
     transcript = Transcript().run(3)
     transcript.model = "claude-opus-4-6"

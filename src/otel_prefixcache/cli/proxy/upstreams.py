@@ -12,6 +12,7 @@ from msgspec import Struct
 LOOPBACK: Final = "127.0.0.1"
 _HAS_OWN_ROOT: Final = re.compile(r"/+(?:v\d\w*|api|upload|download|ws)(?:[/?]|$)|/(?:\?|$)")
 _ENV_FILES: Final = (".env", ".env.local")
+_REGION_VARIABLES: Final = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_REGION_NAME")
 _REGION: Final = re.compile(r"[a-z]{2}(?:-[a-z]+)+-\d+")
 
 
@@ -97,7 +98,7 @@ def _bedrock_families(given: Mapping[str, str]) -> list[_Family]:
     """A signature covers the host's name, so only requests with an API key can be forwarded."""
     if not given.keys() & {"AWS_BEARER_TOKEN_BEDROCK", "CLAUDE_CODE_SKIP_BEDROCK_AUTH"}:
         return []
-    regions = {given[name] for name in ("AWS_REGION", "AWS_DEFAULT_REGION") if name in given}
+    regions = {given[name] for name in _REGION_VARIABLES if name in given}
     region = regions.pop() if len(regions) == 1 else ""
     default = (
         f"https://bedrock-runtime.{region}.amazonaws.com" if _REGION.fullmatch(region) else None

@@ -19,6 +19,7 @@ _GO_UNITS: Final = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m"
 _BEFORE_REPLY: Final = ("blocked", "dns", "connect", "send", "wait")  # HAR's phases
 _LONGEST_CALL: Final = 24 * 3600  # seconds
 _LATEST_TIME: Final = 1e10  # seconds; a larger number is in milliseconds
+_WEBSOCKET: Final = 101  # the status that opens one
 _BLOB: Final = "__claude_tap_blob_ref__"
 BUNDLE_KEY: Final = "__claude_tap_compact_trace__"
 _NULL: Final = Raw(b"null")
@@ -87,7 +88,8 @@ def from_entry(value: Any) -> HttpCall | None:
     entry = msgspec.convert(value, _Entry)
     request, response = entry.request, entry.response or _Message()
     target = urls.recognise(request.url or request.uri or "")
-    if target is None or (request.method or "POST").upper() != "POST":
+    # The calls on a WebSocket are not read, but must not go unmentioned.
+    if target is None or (_method(request.method) != "POST" and _status(response) != _WEBSOCKET):
         return None
     call = HttpCall(
         target=target,
@@ -150,7 +152,7 @@ def from_trace(text: str | bytes) -> HttpCall | None:
     target = urls.recognise(
         request.url or (line.upstream_base_url or "").rstrip("/") + request.path
     )
-    method = (request.method or "POST").upper()
+    method = _method(request.method)
     if target is None or method not in ("POST", "WEBSOCKET"):
         return None
     call = HttpCall(
@@ -203,8 +205,8 @@ def _with_blobs(blobs: Mapping[str, Mapping[str, Any]], value: Any) -> Any:
 
 def time_of(value: Any) -> float | None:
     """Seconds since the epoch, from a number, an ISO time or an HTTP date. UTC unless it says."""
-    if isinstance(value, int | float):
-        seconds = value / 1000 if _LATEST_TIME < value < _LATEST_TIME * 1000 else value
+    if (number := _number(value)) is not None:
+        seconds = number / 1000 if number > _LATEST_TIME else number
         return seconds if 0 < seconds <= _LATEST_TIME else None
     for parse in (datetime.fromisoformat, parsedate_to_datetime) if isinstance(value, str) else ():
         try:
@@ -217,15 +219,26 @@ def time_of(value: Any) -> float | None:
 
 def _seconds(milliseconds: Any) -> float | None:
     """Recorders write 0 or -1 for what they did not measure."""
-    measured = isinstance(milliseconds, int | float) and 0 < milliseconds < _LONGEST_CALL * 1000
-    return milliseconds / 1000 if measured else None
+    seconds = (_number(milliseconds) or 0) / 1000
+    return seconds if 0 < seconds < _LONGEST_CALL else None
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _method(given: str | None) -> str:
+    return (given or "POST").strip().upper()
 
 
 def _status(response: _Message) -> int | None:
     status = response.status.get("code") if isinstance(response.status, dict) else response.status
     for given in (response.code, response.status_code, status):
-        if (digits := str(given).partition(" ")[0]).isdecimal():
-            return int(digits)
+        if digits := re.match(r"\d{1,3}", str(given)):  # as in "200 OK"
+            return int(digits[0])
     return None
 
 
