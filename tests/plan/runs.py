@@ -11,15 +11,18 @@ from otel_prefixcache.report.summary import summarise
 from otel_prefixcache.settings import Settings
 from otel_prefixcache.telemetry import observers
 from otel_prefixcache.testing import SimulatedProvider
+from tests.plan.cloud_agents import CLOUDS, CONVERSE, CloudAgent
 from tests.support import faults
 from tests.support.agents import CLAUDE, FLAVOURS, MARKED, Agent
 
 WINDOW = 3  # turns
-LONG_LIVED = [flavour for flavour in MARKED if flavour.api != "chat"]
+EVERY_API = [*FLAVOURS, *CLOUDS]
+CLAUDES = [CLAUDE, CONVERSE]
+LONG_LIVED = [flavour for flavour in (*MARKED, CONVERSE) if flavour.api != "chat"]
 
 
 def record(program):
-    """`program` takes a fresh simulated provider. The telemetry fixture must be in use."""
+    """Calls `program` under the telemetry fixture."""
     collector = Collector(Settings.load())
     unsubscribe = observers.subscribe(lambda seen: collector.take(Event.of(seen).exchange))
     try:
@@ -42,15 +45,15 @@ class Bug(NamedTuple):
     path: str  # a pattern
     broken: Callable
     mended: Callable = lambda agent: None
-    flavours: list = FLAVOURS
+    flavours: list = EVERY_API
     group: str = ""  # bugs of one group share a place, so an agent gets only one of them
 
     def is_named_by(self, fix):
         return fix.cause == self.cause and re.fullmatch(self.path, fix.path or "")
 
 
-def every_turn(strike, after=1):
-    return lambda agent: agent.turns >= after and agent.turns % agent.period == 0 and strike(agent)
+def every_turn(strike):
+    return lambda agent: agent.turns and agent.turns % agent.period == 0 and strike(agent)
 
 
 def sent_results(agent):
@@ -79,7 +82,7 @@ def pause(agent):
 
 def pause_with_longer_lifetime(agent):
     pause(agent)
-    if agent.flavour == CLAUDE:
+    if agent.flavour in CLAUDES:
         agent.marker = {"type": "ephemeral", "ttl": "1h"}
     else:
         agent.fields = agent.fields | {"prompt_cache_options": {"ttl": "12h"}}
@@ -95,15 +98,16 @@ def marking(*markers, tail=None):
 
 def changing(name, cause, path, group=""):
     fault = faults.FAULTS[name]
-    return Bug(cause, path, every_turn(fault.strike), flavours=fault.flavours, group=group)
+    flavours = EVERY_API if fault.flavours == FLAVOURS else fault.flavours
+    return Bug(cause, path, every_turn(fault.strike), flavours=flavours, group=group)
 
 
 SYSTEM = r"system.*|instructions|(messages|input)\[0\].*"
-RESULT = r".*\.(content|output).*"
+RESULT = r".*\.(content|output|parts|result).*"
 BUGS = {
-    "tools_shuffled": changing("tools_shuffled", "tools_changed", r".*\]"),
+    "tools_shuffled": changing("tools_shuffled", "tools_changed", r".*(\]|toolSpec)"),
     "tool_edited": changing("tool_edited", "tools_changed", r".*description", "tool"),
-    "schema_keys": changing("schema_keys", "tools_changed", r".*(schema|parameters).*", "tool"),
+    "schema_keys": changing("schema_keys", "tools_changed", r".*([sS]chema|parameters).*", "tool"),
     "system_time": changing("system_time", "system_changed", SYSTEM, "system"),
     "system_id": changing("system_id", "system_changed", SYSTEM, "system"),
     "system_edited": changing("system_edited", "system_changed", SYSTEM, "system"),
@@ -116,14 +120,14 @@ BUGS = {
     "results_restamped": Bug("history_rewritten", RESULT, restamp_results, group="results"),
     "window": Bug("history_trimmed", ".*", slide, lambda agent: slide(agent, slack=2)),
     "no_marker": Bug(
-        "no_breakpoint", "", marking(), marking("system", "history"), [CLAUDE], "markers"
+        "no_breakpoint", "", marking(), marking("system", "history"), CLAUDES, "markers"
     ),
     "head_marked": Bug(
         "history_not_cached",
         ".*",
         marking("system"),
         marking("system", "history"),
-        [CLAUDE],
+        CLAUDES,
         "markers",
     ),
     "tail_marked": Bug(
@@ -131,7 +135,7 @@ BUGS = {
         ".*",
         marking("system", "tail", tail=True),
         marking("system", "history", tail=True),
-        MARKED,
+        [*MARKED, CONVERSE],
         "markers",
     ),
     "long_pauses": Bug("ttl_expired", "", pause, pause_with_longer_lifetime, LONG_LIVED),
@@ -168,7 +172,7 @@ class Program(NamedTuple):
     def run(self, provider, mended=()):
         for session in range(self.sessions):
             seed = f"{self.seed} {session}"
-            agent = Agent(
+            agent = (CloudAgent if self.flavour in CLOUDS else Agent)(
                 provider, self.flavour, seed, head=self.seed, tail=self.tail, size=self.size
             )
             agent.period = self.period

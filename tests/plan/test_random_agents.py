@@ -4,14 +4,13 @@ import os
 
 import pytest
 
-from tests.plan.runs import Program, report_of, trial
-from tests.support.agents import FLAVOURS
+from tests.plan.runs import EVERY_API, Program, report_of, trial
 
 pytestmark = pytest.mark.slow
 SEEDS = range(*map(int, os.environ.get("PREFIXCACHE_TEST_SEEDS", "0:4").split(":")))
 
 
-@pytest.mark.parametrize("flavour", FLAVOURS, ids=str)
+@pytest.mark.parametrize("flavour", EVERY_API, ids=str)
 def test_one_run_lists_every_fault_and_predicts_each_rerun(telemetry, flavour):
     trials = {seed: trial(telemetry, Program.random(flavour, seed)) for seed in SEEDS}
     errors = [(seed, *error) for seed, each in trials.items() for error in each.errors]
@@ -26,7 +25,7 @@ def test_one_run_lists_every_fault_and_predicts_each_rerun(telemetry, flavour):
     assert [e for e in errors if abs(e[2]) > 0.05 or abs(e[3]) > 0.10] == []
 
 
-@pytest.mark.parametrize("flavour", FLAVOURS, ids=str)
+@pytest.mark.parametrize("flavour", EVERY_API, ids=str)
 def test_a_healthy_agent_gets_no_plan(telemetry, flavour):
     for seed in SEEDS:
         report = report_of(telemetry, Program.random(flavour, seed, count=0).run)

@@ -42,7 +42,7 @@ def fault_of(found: Break) -> Fault:
 
 
 def is_whole_tool(found: Break) -> bool:
-    return (found.path or "").endswith(("]", "tools"))
+    return (found.path or "").endswith(("]", "tools", ".toolSpec"))
 
 
 def order(fault: Fault) -> tuple[int, str, list[str], str]:

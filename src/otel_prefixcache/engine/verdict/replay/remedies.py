@@ -183,13 +183,19 @@ def _predicted(
             first = found is call.breaks[0]
             read = min(read, usage.cache_read if first else max(usage.cache_read, mended.head))
     read = min(read, mended.input)
-    if usage.cache_creation is None or not (call.at_markers or usage.cache_creation):
+    # Some providers leave the count out when nothing was written.
+    if not (usage.cache_creation or (call.at_markers and _bills_writes(call))):
         return replace(usage, input=mended.input, cache_read=read)
     written = max(0, (covered if call.at_markers else mended.input) - read)
     long = min(written, max(0, mended.covered_long - read))
     return replace(
         usage, input=mended.input, cache_read=read, cache_creation=written, cache_creation_long=long
     )
+
+
+def _bills_writes(call: Call) -> bool:
+    counted = call.usage is not None and call.usage.cache_creation is not None
+    return counted or call.rules.markers == "required"
 
 
 def _is_recut(call: Call) -> bool:
