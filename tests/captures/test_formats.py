@@ -7,6 +7,7 @@ import tracemalloc
 import pytest
 
 from otel_prefixcache.cli import commands
+from otel_prefixcache.engine.verdict.replay import lineage
 from otel_prefixcache.logs import documents, files, readers
 from otel_prefixcache.logs.captures import timeline
 from otel_prefixcache.settings import Settings
@@ -257,6 +258,8 @@ def test_a_yaml_tag_runs_nothing(report, calls):
 
 @each_layout
 def test_memory_does_not_grow_with_the_prompts_read(tmp_path, monkeypatch, write):
+    """Each fixed budget is made small, so that a small file passes it."""
+    monkeypatch.setattr(lineage, "_MEMORY", 1_000_000)
     monkeypatch.setattr(timeline, "_IN_MEMORY", 1000)
     monkeypatch.setattr(documents, "_STRIDE", 1000)
     monkeypatch.setattr(files, "_HEAD_CHARACTERS", 1000)

@@ -93,7 +93,7 @@ def test_sessions_too_many_to_draw_are_all_counted_and_the_worst_drawn(report):
     assert result["totals"]["turns"] == len(lines)
     page = report.folder / "page.html"
     assert report(lines, html=page).code == 0
-    drawn = re.findall(r'\{"id":"(\w+)","turns"', page.read_text("utf-8"))
+    drawn = re.findall(r'\{"id":"(\w+)",', page.read_text("utf-8"))
     assert drawn == ["flat_zero", *(line["session"] for line in sound[: MAX_DRAWN - 1])]
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import socket
-import threading
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -18,6 +17,7 @@ from yarl import URL
 
 from otel_prefixcache.cli.proxy.tap import Tap
 from otel_prefixcache.cli.proxy.upstreams import LOOPBACK, Upstream
+from otel_prefixcache.cli.run.serving import serve_in_thread
 from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.wire import urls
 
@@ -58,22 +58,13 @@ class Proxy:
         }
         self.ports = {each: server.getsockname()[1] for each, server in self._sockets.items()}
         self._worker = ThreadPoolExecutor(1)
-        self._closing = asyncio.Event()
-        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        self._loop = self._runner.get_loop()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+        self._stop = serve_in_thread(self._serve)
 
     def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join()
+        self._stop()
         self._worker.shutdown()
 
-    def _run(self) -> None:
-        with self._runner:
-            self._runner.run(self._serve())
-
-    async def _serve(self) -> None:
+    async def _serve(self, closing: asyncio.Event) -> None:
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(),  # the program's own timeouts are the only ones
@@ -84,7 +75,7 @@ class Proxy:
             max_field_size=_LONGEST_HEADER,
         ) as self._client:
             runners = [await self._listen(upstream) for upstream in self._sockets]
-            await self._closing.wait()
+            await closing.wait()
             await asyncio.gather(*(runner.cleanup() for runner in runners))
 
     async def _listen(self, upstream: Upstream) -> web.AppRunner:

@@ -5,7 +5,6 @@ import secrets
 import shutil
 import socket
 import tempfile
-import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
@@ -16,6 +15,7 @@ import msgspec
 from otel_prefixcache.cli.run import hook
 from otel_prefixcache.cli.run.channel import LENGTH, PATIENCE, SECRET_BYTES, Door
 from otel_prefixcache.cli.run.events import Event
+from otel_prefixcache.cli.run.serving import serve_in_thread
 
 _BACKLOG = 1024
 _TRANSFER_SECONDS = 30  # for one event, whose sender may have been stopped halfway
@@ -45,16 +45,11 @@ class Listener:
             hook.FOLDER_VARIABLE: str(self._folder),
         }
         self._transfers: set[asyncio.Task[None]] = set()
-        self._closing = asyncio.Event()
-        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        self._loop = self._runner.get_loop()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+        self._stop = serve_in_thread(self._serve)
 
     def close(self) -> None:
         """Everything that was sent before this call is kept."""
-        self._loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join()
+        self._stop()
         self.lost_calls += len(list(self._folder.glob(f"{hook.LOST_MARK}*")))
         self.unseen = [
             f"{mark.name.removeprefix(hook.UNWATCHED_MARK)}, in a Python without otel-prefixcache"
@@ -62,11 +57,8 @@ class Listener:
         ]
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _run(self) -> None:
-        with self._runner:
-            self._runner.run(self._serve())
-
-    async def _serve(self) -> None:
+    async def _serve(self, stopping: asyncio.Event) -> None:
+        self._closing = stopping
         servers = [
             await asyncio.start_server(partial(self._admit, door), sock=server, backlog=_BACKLOG)
             for door, server in self._doors.items()
