@@ -23,7 +23,7 @@ MODEL = "claude-sonnet-4-6"
 RULES = " ".join(f"Rule {n}: refund order class {n * 37} within {n} days." for n in range(200))
 TOOLS = [{"name": f"tool_{n}", "input_schema": {"type": "object"}} for n in range(20)]
 MEASURED_TURNS = 20
-SAMPLED_SESSIONS = 1000
+SAMPLED_SESSIONS = 100
 SIZED_TURN = 20
 
 
@@ -98,7 +98,7 @@ def size(server, sessions):
     empty = server.stat("used_memory")
     with Player(store=server.url) as player:
         for session in range(sampled):
-            play(player, [call(session, turn) for turn in (1, 2, SIZED_TURN - 1, SIZED_TURN)])
+            play(player, [call(session, turn) for turn in range(1, SIZED_TURN + 1)])
     keys = list(client.scan_iter(count=10_000))
     for copy in range(1, sessions // sampled):
         pipeline = client.pipeline(transaction=False)
