@@ -12,6 +12,7 @@ from tests.support.otlp import OtlpReceiver
 from tests.support.programs import child_env, run
 from tests.support.venvs import cached_venv
 
+PROGRAMS = Path(__file__).with_name("programs")
 PACKAGES = {
     "langgraph": ["langgraph", "langchain", "langchain-anthropic", "langchain-openai"],
     "pydantic_ai": ["pydantic-ai-slim[anthropic,openai]"],
@@ -19,12 +20,19 @@ PACKAGES = {
     "tool_runner": ["anthropic"],
     "litellm": ["litellm"],
 }
+# These share a virtualenv, unless an instrumentor is added.
+SHARING = ["litellm", "smolagents", "mini_swe_agent", "strands", "google_adk", "dspy"]
 NO_PHONE_HOME = {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "true",
     "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "openai_agents",  # its program turns it on
     "TRACELOOP_TELEMETRY": "false",
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MSWEA_SILENT_STARTUP": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
     "LITELLM_MODE": "PRODUCTION",  # or it reads .env files
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
@@ -48,22 +56,43 @@ def desk(body):
     return "Hello."
 
 
+def programs_for(framework, also=()):
+    """`also` names more packages to install, such as another instrumentor."""
+    if framework in SHARING and not also:
+        return cached_venv("agents", "pytest", *SHARING, extras="distro")
+    return cached_venv("-".join([framework, *also]), *PACKAGES[framework], *also, extras="distro")
+
+
+def environment_for(url, home):
+    """Points every client at one server, with dummy credentials and none of the user's files."""
+    return NO_PHONE_HOME | {
+        "HOME": str(home),
+        "ANTHROPIC_BASE_URL": url,
+        "ANTHROPIC_API_KEY": "unused",
+        "OPENAI_BASE_URL": f"{url}/v1",
+        "OPENAI_API_KEY": "unused",
+        "GOOGLE_GEMINI_BASE_URL": url,
+        "GOOGLE_API_KEY": "unused",
+        "AWS_ENDPOINT_URL": url,
+        "AWS_ACCESS_KEY_ID": "unused",
+        "AWS_SECRET_ACCESS_KEY": "unused",
+        "AWS_DEFAULT_REGION": "us-east-1",
+    }
+
+
 @pytest.fixture
 def run_on(tmp_path):
-    def run_on(framework, *arguments, also=(), **env):
-        """`also` names more packages to install, such as another instrumentor."""
-        name = "-".join([framework, *also])
-        programs = cached_venv(name, *PACKAGES[framework], *also, extras="distro")
-        program = Path(__file__).with_name("programs") / f"on_{framework}.py"
+    def run_on(framework, *arguments, also=(), reply=desk, **env):
+        programs = programs_for(framework, also)
         provider = SimulatedProvider(
-            reply=desk, base_ttft=0.002, seconds_per_input_token=0, seconds_per_output_token=0
+            reply=reply, base_ttft=0.002, seconds_per_input_token=0, seconds_per_output_token=0
         )
         with provider.serve() as url, OtlpReceiver() as otlp:
-            env = NO_PHONE_HOME | otlp.env | env
-            env |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "unused"}
-            env |= {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "unused"}
-            command = programs / "opentelemetry-instrument", programs / "python", program
-            done = run(*command, *arguments, env=child_env(**env), cwd=tmp_path)
-        return SimpleNamespace(calls=list(provider.calls), otlp=otlp, output=done.stdout)
+            env = child_env(**otlp.env | env | environment_for(url, tmp_path))
+            command = programs / "opentelemetry-instrument", programs / "python"
+            done = run(*command, PROGRAMS / f"on_{framework}.py", *arguments, env=env, cwd=tmp_path)
+        return SimpleNamespace(
+            calls=list(provider.calls), otlp=otlp, output=done.stdout, errors=done.stderr
+        )
 
     return run_on

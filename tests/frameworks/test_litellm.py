@@ -1,6 +1,10 @@
-"""LiteLLM uses the OpenAI SDK for some routes and its own HTTP client for the rest."""
+"""LiteLLM sends some routes through the OpenAI SDK, most through httpx, and one through Rust."""
 
 import json
+from pathlib import Path
+
+from tests.frameworks.conftest import environment_for, programs_for
+from tests.support.programs import ROOT, child_env, run
 
 THROUGH_THE_SDK = [
     "completion openai/gpt-5.6",
@@ -23,30 +27,42 @@ AROUND_THE_SDK = [
     "completion mistral/mistral-large",
     "completion openai/responses/gpt-5.6",
     "responses openai/gpt-5.6",
+    "completion bedrock/us.anthropic.claude-sonnet-4-6",
+    "completion bedrock/invoke/us.anthropic.claude-sonnet-4-6",
+    "completion gemini/gemini-2.5-flash",
+    "messages gemini/gemini-2.5-flash",
     "messages anthropic/claude-sonnet-4-6",
+    "messages bedrock/us.anthropic.claude-sonnet-4-6",
 ]
 
 
-def test_which_routes_are_seen(run_on):
+def test_every_route_is_seen_once(run_on):
     routes = THROUGH_THE_SDK + AROUND_THE_SDK
     ran = run_on("litellm", *routes)
-    spans = {span.attributes["gen_ai.response.id"]: span for span in ran.otlp.spans()}
-    assert len(spans) == len(ran.otlp.spans())
-    seen = {
-        route: {call.id in spans for call in ran.calls if f'"{route}"' in json.dumps(call.body)}
-        for route in routes
-    }
-    assert seen == {route: {route in THROUGH_THE_SDK} for route in routes}
-    for call in ran.calls:
-        if call.id in spans:
-            # On some routes it drops stream_options, and the stream then has no usage.
-            reported = "stream_options" in call.body or not call.body.get("stream")
-            tokens = spans[call.id].attributes.get("prefixcache.tokens.input")
-            assert tokens == (call.input_tokens if reported else None)
+    for route in routes:
+        assert any(f'"{route}"' in json.dumps(call.body) for call in ran.calls)
+    spans = sorted(ran.otlp.spans(), key=lambda span: span.start)
+    for call, span in zip(ran.calls, spans, strict=True):
+        # On some routes it drops stream_options, and the stream then has no usage.
+        silent = (
+            call.api == "chat" and call.body.get("stream") and "stream_options" not in call.body
+        )
+        tokens = span.attributes.get("prefixcache.tokens.input")
+        assert tokens == (None if silent else call.input_tokens), call.body
+    assert sum("prefixcache.ttft" in span.attributes for span in spans) == len(spans) / 2
+    assert ran.otlp.total("prefixcache.errors") == 0
+
+
+def test_the_rust_route(tmp_path):
+    tests = Path(__file__).with_name("litellm_rust.py")
+    command = programs_for("litellm") / "python", "-m", "pytest", "-p", "no:cacheprovider"
+    env = child_env(**environment_for("http://127.0.0.1:9", tmp_path))
+    assert " passed" in run(*command, "-q", "--tb=short", tests, env=env, cwd=ROOT).stdout
 
 
 def test_usage_is_left_to_litellms_instrumentor(run_on):
-    ran = run_on("litellm", THROUGH_THE_SDK[0], also=["openinference-instrumentation-litellm"])
+    routes = THROUGH_THE_SDK[0], AROUND_THE_SDK[0], "messages anthropic/claude-sonnet-4-6"
+    ran = run_on("litellm", *routes, also=["openinference-instrumentation-litellm"])
     assert [span.name for span in ran.otlp.spans()] == ["prefixcache.turn"] * len(ran.calls)
     theirs = ran.otlp.spans("openinference.instrumentation.litellm")
     counts = [span.attributes["llm.token_count.prompt"] for span in theirs]

@@ -33,6 +33,7 @@ def free_port():
 def child_env(**extra):
     """The environment for a child process, less any key, address or exporter of the user's."""
     private = ("OTEL_", "ANTHROPIC_", "OPENAI_", "AZURE_", "LOGFIRE_", "PYTHONPATH", "VIRTUAL_ENV")
+    private += ("AWS_", "GOOGLE_", "GEMINI_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(private)}
     kept.pop("PYTHONDONTWRITEBYTECODE", None)  # compiling the SDKs afresh takes seconds a process
     return kept | {"OTEL_PREFIXCACHE_STRICT": "true"} | extra

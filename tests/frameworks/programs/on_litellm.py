@@ -1,4 +1,4 @@
-"""Calls each route that is named on the command line, four ways. The prompt is the route."""
+"""Calls each route that is named on the command line, in every way. The prompt is the route."""
 
 import asyncio
 import os
@@ -6,15 +6,18 @@ import sys
 
 import litellm
 
+URL = os.environ["ANTHROPIC_BASE_URL"]
+BASES = {"anthropic": URL, "bedrock": URL, "gemini": f"{URL}/v1beta"}
+
 
 async def main():
     for route in sys.argv[1:]:
         function, model = route.split()
-        prompt = [{"role": "user", "content": route}]
-        request = {"input" if function == "responses" else "messages": prompt}
-        request |= {"model": model, "api_key": "unused", "api_base": os.environ["OPENAI_BASE_URL"]}
-        if model.startswith("anthropic/"):
-            request["api_base"] = os.environ["ANTHROPIC_BASE_URL"]
+        provider, prompt = model.partition("/")[0], [{"role": "user", "content": route}]
+        request = {"input" if function == "responses" else "messages": prompt, "model": model}
+        request["api_base"] = BASES.get(provider, f"{URL}/v1")
+        if provider != "bedrock":
+            request["api_key"] = "unused"
         if function == "messages":
             request["max_tokens"] = 64
             await litellm.anthropic.messages.acreate(**request)

@@ -4,7 +4,7 @@ import asyncio
 import os
 from datetime import UTC, datetime
 
-API = os.environ["SHOP_API"]
+API = os.environ.get("SHOP_API", "messages")
 MODEL = {"messages": "claude-sonnet-4-6", "chat": "gpt-4.1", "responses": "gpt-5.6"}[API]
 POLICY = " ".join(f"Rule {n}: refund order class {n * 37} within {n} days." for n in range(150))
 
