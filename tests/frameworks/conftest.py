@@ -21,7 +21,14 @@ PACKAGES = {
     "litellm": ["litellm"],
 }
 # These share a virtualenv, unless an instrumentor is added.
-SHARING = ["litellm", "smolagents", "mini_swe_agent", "strands", "google_adk", "dspy"]
+SHARING = {
+    "litellm": "litellm",
+    "smolagents": "smolagents",
+    "mini_swe_agent": "mini-swe-agent",
+    "strands": "strands-agents",
+    "google_adk": "google-adk",
+    "dspy": "dspy",
+}
 NO_PHONE_HOME = {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
@@ -59,7 +66,7 @@ def desk(body):
 def programs_for(framework, also=()):
     """`also` names more packages to install, such as another instrumentor."""
     if framework in SHARING and not also:
-        return cached_venv("agents", "pytest", *SHARING, extras="distro")
+        return cached_venv("agents", "pytest", *SHARING.values(), extras="anthropic,distro")
     return cached_venv("-".join([framework, *also]), *PACKAGES[framework], *also, extras="distro")
 
 

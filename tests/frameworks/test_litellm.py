@@ -38,10 +38,10 @@ AROUND_THE_SDK = [
 
 def test_every_route_is_seen_once(run_on):
     routes = THROUGH_THE_SDK + AROUND_THE_SDK
-    ran = run_on("litellm", *routes)
+    ran = run_on("litellm", *routes, reply=lambda _: "Hello.")
     for route in routes:
         assert any(f'"{route}"' in json.dumps(call.body) for call in ran.calls)
-    spans = sorted(ran.otlp.spans(), key=lambda span: span.start)
+    spans = ran.otlp.spans()
     for call, span in zip(ran.calls, spans, strict=True):
         # On some routes it drops stream_options, and the stream then has no usage.
         silent = (

@@ -13,7 +13,7 @@ class Agent(DefaultAgent):
 
 
 agent = Agent(
-    get_model("anthropic/claude-sonnet-4-6"),
+    get_model("anthropic/claude-sonnet-4-6", {"cost_tracking": "ignore_errors"}),
     LocalEnvironment(),
     system_template=shop.instructions(),
     instance_template="{{task}}",

@@ -35,8 +35,8 @@ MODEL_LIBRARIES = (
 )
 # A rough copy of what wire.urls knows, which is too slow to import here.
 MODEL_URL = (
-    r"(?i)(messages|completions|responses|compact|converse(-stream)?|invoke[a-z-]*"
-    r"|generateContent|rawPredict|interactions)/?($|[?#])"
+    r"(messages|completions|responses|compact|converse(-stream)?|invoke[a-z-]*"
+    r"|enerateContent|awPredict|interactions)/?($|[?#])"
 )
 # For each HTTP library, methods that run just before the one that capture hooks is looked up, and
 # the place of the argument that is or has the URL.
