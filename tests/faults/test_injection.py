@@ -3,61 +3,30 @@
 import asyncio
 import gc
 import gzip
-import inspect
 import json
 import re
 import sys
-from contextlib import contextmanager
-from pathlib import Path
 
+import boto3
 import httpx2
 import openai
 import pytest
 
 import otel_prefixcache
 from otel_prefixcache.testing import Failure, Reply, SimulatedProvider
+from tests.calls.apis import MESSAGES
+from tests.calls.conftest import server as server
 from tests.calls.harness import instrumented
-from tests.calls.styles import drain, result
+from tests.calls.server import events as sse_answer
+from tests.calls.styles import drain, result, take
+from tests.faults.injection import file_of, strike_each
+from tests.routes.clients import AIOHTTP, HTTPX, REQUESTS
+from tests.routes.test_bedrock import STYLES, converse, converse_stream, invoke_with_a_file
 from tests.support.agents import FLAVOURS, Agent
 from tests.surfaces.replies import in_pieces, message, response, response_events, sse
 from tests.surfaces.test_websocket import base_url as base_url
 
-PACKAGE = Path(otel_prefixcache.__file__).parent
-# `session()` is the application's own call, and the error handler is what the guards report to.
-UNGUARDED = ("testing", "named_sessions", "__init__", "telemetry/errors")
-# A fault is raised as a function is entered, so before any `try` of its own. These are the ones
-# that the SDKs call, and those whose own `try` or `finally` keeps the others' faults in.
-GUARDS = re.compile(
-    r"ClientHooks\.(_wrap_\w+\.<locals>\.\w+|_begin|_end)|_unrecorded"
-    r"|_tapped\.<locals>\.Tapped\.\w+|_(AsyncChunks|Decoder|EndOnly)\.\w+"
-    r"|around(\.<locals>\.call\w*)?|install\.<locals>\.wrap\.<locals>\.connect"
-    r"|Listener\.(feed|flush|end)|BatchResults\.feed|Recorder\.end_task"
-)
 STAGES = {"capture", "wire", "engine", "telemetry"}
-# The span is not yet tracked when these run.
-BEFORE_THE_SPAN = ("Emitter.start", "at_start", "_span_name", "is_placeholder")
-SECRET = "words of the prompt"
-
-
-def file_of(code):
-    return code.co_filename.removeprefix(f"{PACKAGE}/")
-
-
-@contextmanager
-def on_each_function(visit):
-    def trace(frame, event, argument):
-        code = frame.f_code
-        if not file_of(code).startswith(("/", "<", *UNGUARDED)) and not GUARDS.fullmatch(
-            code.co_qualname
-        ):
-            visit(code)
-
-    before = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        yield
-    finally:
-        sys.settrace(before)
 
 
 def requests_of(flavour):
@@ -129,6 +98,38 @@ def other_ways_to_a_result(socket_url):
     return repr(seen)
 
 
+def other_libraries(server, reused):
+    """A whole reply, a stream and a stream closed early in each HTTP library; then boto3."""
+    url, seen = f"{server.url}/v1/messages?key=unused", []
+    server.script(MESSAGES.answer)
+
+    async def main():
+        for library in (*HTTPX[:2], REQUESTS, AIOHTTP):
+            seen.append(await library.fetch(url, MESSAGES.request))
+            seen.append(await library.fetch(url, MESSAGES.streamed_request))
+            async with library.post(url, MESSAGES.streamed_request) as response:
+                seen.append(await take(library.lines(response), 2))
+        server.script(sse_answer(0.005, *MESSAGES.stream))  # so that aiohttp has to wait for it
+        seen.append(await AIOHTTP.fetch(url, MESSAGES.streamed_request))
+        for style in (converse, converse_stream, invoke_with_a_file):
+            server.script(STYLES[style])
+            seen.append(await style(reused))
+
+    asyncio.run(main())
+    return seen
+
+
+@pytest.mark.slow
+def test_a_fault_in_the_other_libraries(server, caplog, subtests):
+    keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
+    client = boto3.Session().client("bedrock-runtime", "us-east-1", endpoint_url=server.url, **keys)
+    struck = strike_each(lambda: other_libraries(server, client), 0, caplog, subtests, "capture/")
+    adapters = {
+        f"capture/libraries/{name}.py" for name in ("httpx", "requests", "aiohttp", "botocore")
+    }
+    assert {file_of(code) for code in struck} >= {"capture/http_call.py", *adapters}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("flavour", [FLAVOURS[0], FLAVOURS[1], FLAVOURS[4]], ids=str)
 def test_a_fault_in_any_function(flavour, caplog, subtests):
@@ -141,43 +142,6 @@ def test_a_fault_in_any_function(flavour, caplog, subtests):
 def test_a_fault_on_the_other_ways_to_a_result(base_url, caplog, subtests):
     struck = strike_each(lambda: other_ways_to_a_result(base_url), 0, caplog, subtests, "capture/")
     assert {file_of(code) for code in struck} >= {"capture/results.py", "capture/websocket.py"}
-
-
-def strike_each(program, calls, caplog, subtests, folder=""):
-    """Run the program once for each function under `folder` that it reaches, which then fails."""
-    bare, reached, struck = program(), {}, set()
-    with instrumented(), on_each_function(reached.setdefault):
-        program()
-
-    def strike(code):
-        if code is target:
-            struck.add(code)
-            raise ZeroDivisionError(SECRET)
-
-    def discarded(unraisable):
-        """A generator that is dropped unread is entered only to be closed, and has no caller."""
-        if inspect.isgenerator(unraisable.object) and unraisable.object.gi_code is target:
-            struck.discard(target)
-        else:
-            usual_hook(unraisable)
-
-    usual_hook = sys.unraisablehook
-    for target in (code for code in reached if file_of(code).startswith(folder)):
-        with subtests.test(f"{file_of(target)}: {target.co_qualname}"):
-            caplog.clear()
-            with instrumented(strict=False) as recording:
-                with on_each_function(strike), pytest.MonkeyPatch.context() as patch:
-                    patch.setattr(sys, "unraisablehook", discarded)
-                    assert program() == bare
-                errors = recording.total("prefixcache.errors")
-            # A fault in capture may lose a call. One in any later stage still leaves its span.
-            in_capture = file_of(target).startswith("capture/")
-            if not in_capture and target.co_qualname not in BEFORE_THE_SPAN:
-                assert recording.started == len(recording.spans) >= calls
-            assert SECRET not in caplog.text + "".join(span.to_json() for span in recording.spans)
-            if target in struck:  # A cache can keep a function from being reached again.
-                assert 1 <= caplog.text.count("Internal error") <= errors
-    return struck
 
 
 def test_a_price_list_that_cannot_be_loaded(monkeypatch, caplog):

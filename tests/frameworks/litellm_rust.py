@@ -16,6 +16,7 @@ from tests.calls.conftest import server  # noqa: F401
 from tests.calls.harness import instrumented, tokens_of
 from tests.calls.server import DROP, HANG, Answer, document, events
 from tests.calls.styles import drain
+from tests.faults.injection import strike_each
 from tests.routes.harness import compare
 from tests.support.programs import free_port
 
@@ -107,6 +108,15 @@ def test_a_stream_that_is_dropped(server, create):  # noqa: F811
         while not recording.spans and time.monotonic() < deadline:
             gc.collect()
         assert "error.type" not in recording.span.attributes
+
+
+def test_a_fault_in_any_of_our_functions(server, create, caplog, subtests):  # noqa: F811
+    async def both():
+        return await create(), b"".join(await drain(await create(stream=True)))
+
+    server.script(MESSAGES.answer)
+    folder = "capture/libraries/litellm"
+    assert strike_each(lambda: asyncio.run(both()), 0, caplog, subtests, folder)
 
 
 def test_a_timestamp_is_found():

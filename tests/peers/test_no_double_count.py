@@ -123,11 +123,9 @@ def test_when_the_other_is_turned_off_we_count_again(spans_of):
 
 
 def test_when_the_other_puts_back_the_method_that_it_found_we_hook_it_again(spans_of):
-    """Each client class's first call shows that it happened."""
-    found = spans_of("openinference", "peer,ours,no_peer")
-    for call, spans in found.items():
-        if not call.startswith("chat whole"):
-            assert_beside(spans, [])
+    """Each client class's first call shows that it happened, and is itself seen in httpx."""
+    for spans in spans_of("openinference", "peer,ours,no_peer").values():
+        assert_beside(spans, [])
 
 
 @pytest.mark.parametrize("peer", ["official", "logfire"])

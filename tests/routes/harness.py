@@ -23,7 +23,7 @@ def outcome_of(scenario, after=lambda: None):
 
 def described(outcome):
     if isinstance(outcome, BaseException):
-        return type(outcome), re.sub(r"0x\w+", "", str(outcome))
+        return type(outcome), re.sub(r"0x\w+|time taken=[\d.]+", "", str(outcome))
     return outcome
 
 

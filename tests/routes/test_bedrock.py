@@ -7,13 +7,13 @@ import json
 import time
 from contextlib import asynccontextmanager
 from functools import cache
+from importlib import import_module
 
 import aiobotocore.session
 import boto3
 import botocore.retries.standard
 import pytest
 from aiobotocore.config import AioConfig
-from aiobotocore.httpxsession import HttpxSession
 from botocore.config import Config
 
 from otel_prefixcache.telemetry import observers
@@ -72,7 +72,7 @@ async def client_of(library, url, service="bedrock-runtime", attempts=1, timeout
         yield sessions()[0].client(service, config=Config(**settings), **options)
         return
     if library == "aiobotocore-httpx":
-        settings["http_session_cls"] = HttpxSession
+        settings["http_session_cls"] = import_module("aiobotocore.httpxsession").HttpxSession
     async with sessions()[1].create_client(
         service, config=AioConfig(**settings), **options
     ) as made:

@@ -257,6 +257,18 @@ def test_other_requests_are_left_alone(server, library, path, body):
     compare(server, scenario, document(MESSAGES.reply), calls=0)
 
 
+def test_an_upload_is_not_read(server, url):
+    class Upload(io.BytesIO):
+        def read(self, size=-1):
+            assert 0 <= size < 2**20
+            return super().read(size)
+
+    async def scenario():
+        return requests.post(url, data=Upload(b"GIF89a" * 1000)).status_code
+
+    compare(server, scenario, document({}), calls=0)
+
+
 def test_only_the_suppression_of_all_instrumentation_hides_a_call(server, url, library):
     server.script(MESSAGES.answer)
     with instrumented() as recording:

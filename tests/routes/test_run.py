@@ -67,11 +67,11 @@ def url():
 def run(cli, tmp_path):  # noqa: F811
     def run(source, *arguments):
         Path(tmp_path, "agent.py").write_text(source)
-        options = "--fail-on-miss", "--json", "out.json"
+        options = "--fail-on-miss", "--save", "out.jsonl"
         command = sys.executable, "agent.py", *arguments
         done = cli("run", *options, "--", *command, env={"AWS_EC2_METADATA_DISABLED": "true"})
-        saved = tmp_path / "out.json"
-        return done, json.loads(saved.read_text()) if saved.exists() else None
+        saved = (tmp_path / "out.jsonl").exists() and cli("report", "--json", "out.jsonl").stdout
+        return done, json.loads(saved or "null")
 
     return run
 

@@ -29,6 +29,8 @@ SLOW_PATHS = [
     "proxy",
     "recorded",
     "report/test_page.py",
+    "routes/test_bedrock.py",
+    "routes/test_gemini.py",
     "scenarios/test_random_conversations.py",
     "stack",
     "store",

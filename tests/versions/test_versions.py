@@ -61,6 +61,19 @@ def test_versions_between(between):
     run_core_tests(between, without=["test_a_thread_on_the_server"])
 
 
+def test_old_http_libraries():
+    old = "httpx==0.27.0", "aiohttp==3.9.5", "requests==2.31.0", "urllib3<2"
+    aws = "aiobotocore==2.13.3", "boto3==1.34.162"
+    programs = cached_venv("old-libraries", "pytest", *old, *aws, extras="anthropic,openai")
+    files = (f"tests/routes/test_{name}.py" for name in ("http", "layers", "bedrock"))
+    # They came later: Bedrock's API keys, cache points and token counts, and httpx in aiobotocore.
+    later = "api_key", "conversation", "other_operations", "over_httpx", "httpx2"
+    selected = " and ".join(f"not {words}" for words in later)
+    command = programs / "python", "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"
+    done = run(*command, "-k", selected, *files, cwd=ROOT)
+    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 100
+
+
 @pytest.fixture
 def newest_python():
     prefix = CACHE / "newest-python"

@@ -24,6 +24,7 @@ from otel_prefixcache.wire import reply_reader, urls
 
 Headers = Iterable[tuple[str | bytes, str | bytes]]
 
+_PEEK_BYTES: Final = 64
 _OF_REQUEST: Final = KEY_HEADERS | urls.REQUEST_HEADERS
 _OF_RESPONSE: Final = urls.RESPONSE_HEADERS | {b"content-type"}
 
@@ -222,6 +223,10 @@ def bytes_of(body: object) -> bytes | None:
         return None
     position = file.tell()
     try:
+        # An upload to a path that only looks like a model's is not taken into memory.
+        if not (bytes_of(file.read(_PEEK_BYTES)) or b"").lstrip().startswith(b"{"):
+            return None
+        file.seek(position)
         return bytes_of(file.read())
     finally:
         file.seek(position)
@@ -230,9 +235,9 @@ def bytes_of(body: object) -> bytes | None:
 def as_json(value: object) -> bytes:
     """Stands in for a body that its library has yet to serialise."""
     try:
-        return msgspec.json.encode(value, enc_hook=repr)
+        return msgspec.json.encode(value, enc_hook=lambda _: None)
     except (TypeError, UnicodeError):  # an odd key, or half of a surrogate pair
-        return json.dumps(value, default=repr, skipkeys=True).encode()
+        return json.dumps(value, default=lambda _: None, skipkeys=True).encode()
 
 
 def _as_bytes(text: str | bytes) -> bytes:

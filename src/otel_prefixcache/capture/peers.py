@@ -62,13 +62,16 @@ _OPENAI: Final = (
     Peer("openinference.instrumentation.litellm", "LiteLLMInstrumentor", _ANYWHERE),
 )
 # A stream's request is sent when it is first read, so their own wrapper has returned by then.
-_GEMINI: Final = tuple(
-    Peer(module, name, "google.genai")
-    for module, name in (
-        ("opentelemetry.instrumentation.google_genai", "GoogleGenAiSdkInstrumentor"),
-        ("opentelemetry.instrumentation.google_generativeai", "GoogleGenerativeAiInstrumentor"),
-        ("openinference.instrumentation.google_genai", "GoogleGenAIInstrumentor"),
-    )
+_GEMINI: Final = (
+    Peer(
+        "opentelemetry.instrumentation.google_genai", "GoogleGenAiSdkInstrumentor", "google.genai"
+    ),
+    Peer("openinference.instrumentation.google_genai", "GoogleGenAIInstrumentor", "google.genai"),
+    Peer(
+        "opentelemetry.instrumentation.google_generativeai",
+        "GoogleGenerativeAiInstrumentor",
+        "google.genai.models",
+    ),
 )
 ANTHROPIC_PEERS: Final = (*_ANTHROPIC, *_FRAMEWORKS)
 OPENAI_PEERS: Final = (*_OPENAI, *_FRAMEWORKS)
