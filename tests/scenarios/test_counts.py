@@ -181,3 +181,30 @@ def test_the_turn_after_a_hosted_tool(provider, turns, flavour, hosted_at, lost)
 
     Caller(provider, flavour, outbound=sum_passes).chat(opening(20_000), 6, tokens=2000)
     assert list(misses(turns())) == [hosted_at + 1] * lost
+
+
+@on(*FLAVOURS)
+@pytest.mark.parametrize("evicted", [False, True])
+def test_a_large_file_does_not_swell_the_text_ahead_of_it(
+    make_caller, provider, turns, flavour, evicted
+):
+    caller = make_caller(marks=("system", "last") if evicted else ("system",))
+    for number in range(3):
+        data = words(("file", number), 40_000).replace(" ", "")
+        file = {
+            "messages": {"type": "document", "source": {"type": "base64", "data": data}},
+            "chat": {"type": "file", "file": {"file_data": data}},
+            "responses": {"type": "input_file", "file_data": data},
+        }[flavour.api]
+        if evicted and number == 2:
+            provider.evict()
+        caller.ask([opening()[0], user(file, "Sum this up.")])
+    assert misses(turns()) == ({3: "provider_miss"} if evicted else {})
+    assert turns()[-1].get("tokens.missed", 0) < 2600
+
+
+@pytest.mark.parametrize(("model", "outcome"), [("gpt-4o", "miss"), ("gpt-5.3", "hit")])
+def test_only_an_undocumented_grid_gets_the_benefit_of_the_doubt(provider, turns, model, outcome):
+    caller = Caller(provider, Flavour("chat", model, "steps"), outbound=on_grid(1024, 1024))
+    caller.loop(opening(3100), 2)
+    assert (turns()[1]["tokens.cache_read"], turns()[1]["outcome"]) == (3072, outcome)

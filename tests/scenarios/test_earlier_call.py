@@ -190,7 +190,7 @@ REWORDINGS = {
 
 @spread(flavour=FLAVOURS, wording=REWORDINGS, keeps_task=[False, True])
 def test_a_summary_comes_back_reworded(provider, turns, guarded, flavour, wording, keeps_task):
-    caller = Caller(provider, flavour, stream=keeps_task and wording != "retitled")
+    caller = Caller(provider, flavour, stream=keeps_task)
     history, other = caller.loop(opening(), 4, tokens=1500), caller.loop(opening("other"), 2)
     caller.ask([*history, user("Sum up.")], SUMMARY)
     caller.chat(other, 1)
@@ -243,3 +243,53 @@ def test_a_warm_up_then_a_chain_then_the_whole_history(
     caller.loop(history, 2)
     assert len(set(sessions(turns())[1:])) == 1
     assert misses(turns()) == {}
+
+
+@everywhere
+@pytest.mark.parametrize("kept", [0, 2])
+def test_one_of_several_samples_is_kept_at_each_turn(make_caller, turns, guarded, kept):
+    caller = make_caller()
+    history = caller.chat(opening(), 1)
+    for number in range(3):
+        samples = [caller.ask(history) for _ in range(3)]
+        history += [samples[kept], user(words(number, 600))]
+    assert sessions(turns()) == "a" * 10
+    assert (misses(turns()), guarded()) == ({}, set())
+
+
+@everywhere
+def test_a_retry_adds_a_block_to_the_last_message(make_caller, turns, guarded, flavour):
+    caller = make_caller()
+    history = caller.chat(opening(), 3)
+    caller.ask(history)
+    caller.ask([*history[:-1], user(*history[-1].blocks, "Answer in JSON.")])
+    assert (sessions(turns()), guarded()) == ("a" * 5, set())
+    # GPT-5.6 wrote its entry at the end of that message, which is no longer there.
+    assert misses(turns()) == ({5: "history_rewritten"} if flavour.regime == "breakpoints" else {})
+
+
+@pytest.mark.parametrize("flavour", RESPONSES, ids=str)
+@pytest.mark.parametrize("keeps_id", [True, False])
+@pytest.mark.parametrize("keeps_opener", [True, False])
+def test_a_compaction_item_is_resent(make_caller, turns, guarded, keeps_id, keeps_opener):
+    def compact(reply):
+        if len(turns()) == 3 and reply.get("output"):
+            reply["output"] = [item | {"id": "cmp_1"}]
+
+    item = {"type": "compaction", "encrypted_content": words("sealed", 900).replace(" ", "")}
+    caller = make_caller(outbound=compact)
+    history = caller.loop(opening(), 3, tokens=2000)
+    caller.ask(history)
+    compacted = Said("assistant", thinking=[item | ({"id": "cmp_1"} if keeps_id else {})])
+    caller.loop([*history[: 1 + keeps_opener], compacted, user("Go on.")], 2)
+    assert sessions(turns()) == "a" * 6
+    assert set(misses(turns()).values()) <= {"compaction"}
+    assert guarded() == {"compaction"}
+
+
+@everywhere
+def test_an_agent_whose_prompt_extends_another_is_no_later_turn(make_caller, turns):
+    caller = make_caller()
+    caller.ask([system(RULES), user(words("one task", 100))])
+    caller.ask([system(f"{RULES}\n{words('more', 300)}"), user(words("another", 100))])
+    assert (sessions(turns()), misses(turns())) == ("ab", {})

@@ -7,6 +7,7 @@ import pytest
 from tests.support.agents import CLAUDE, FLAVOURS, IMAGE, RESPONSES, Flavour
 from tests.support.callers import (
     Caller,
+    Marked,
     hoist_system_messages,
     results,
     system,
@@ -281,3 +282,16 @@ def test_what_is_left_admits_gateways_and_templates(provider, turns, flavour):
     assert "gateway" in advice
     assert "template" in advice
     assert "will not help" not in advice
+
+
+@on(CLAUDE)
+def test_a_dropped_marker_is_seen_though_a_tail_follows_it(make_caller, turns):
+    def drop(body):
+        for message in body["messages"]:
+            message["content"][-1].pop("cache_control", None)
+
+    caller, history = make_caller(inbound=drop, marks=("system",)), opening()
+    for number in range(6):
+        sent = [*history[:-1], user(Marked(history[-1].blocks[0])), user(words(number, 100))]
+        history += [caller.ask(sent), user(words((number, "next"), 1500))]
+    assert column(turns(), "miss.cause")[2:] == ["history_not_cached"] * 4

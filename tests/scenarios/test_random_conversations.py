@@ -6,10 +6,13 @@ PREFIXCACHE_TEST_SEEDS=1000:6000 runs other seeds; pytest's -s shows the accurac
 import os
 import random
 from contextlib import nullcontext
+from functools import partial
 
 import otel_prefixcache
 from tests.support.agents import CLAUDE, FLAVOURS, Agent
+from tests.support.callers import Caller
 from tests.support.faults import FAULTS
+from tests.support.stories import STORIES, opening, turn
 from tests.support.verdicts import misses, part
 
 SEEDS = range(*map(int, os.environ.get("PREFIXCACHE_TEST_SEEDS", "0:400").split(":")))
@@ -110,6 +113,7 @@ def test_cause_and_place_are_right_with_no_false_alarm(provider, telemetry):
         # A loss near the floor of about 5% and a few hundred tokens may go unreported.
         if position in found or (share > 0.07 and lost > 600):
             judged += 1
+            expected |= {"miss.also": None}  # one fault is one break
             if position not in found or part(seen[position - 1], expected) != expected:
                 wrong.append((seed, expected, part(seen[position - 1], expected)))
     print(
@@ -119,3 +123,45 @@ def test_cause_and_place_are_right_with_no_false_alarm(provider, telemetry):
     assert false_alarms == []
     assert judged > len(SEEDS) / 2
     assert len(wrong) <= judged / 100, wrong
+
+
+def tell(provider, seed, named):
+    """A random story, with a healthy agent's calls in between. Yields each call's right causes."""
+    rng = random.Random(seed)
+    play, flavours = STORIES[seed // 4 % len(STORIES)]
+    flavour = rng.choice(flavours)
+    make_caller = partial(Caller, provider, flavour, stream=rng.random() < 0.3, named=named)
+    other, history = make_caller(), opening(rng)
+    last_call = provider.clock.now()
+    for right in play(make_caller, rng, broken=rng.random() < 0.7):
+        yield play.__name__, right
+        if rng.random() < 0.25 and provider.clock.now() - last_call < 250:
+            turn(other, rng, history)
+            last_call = provider.clock.now()
+            yield "bystander", {None}
+
+
+def test_losses_across_sessions_and_gateways_are_right_with_no_false_alarm(provider, telemetry):
+    judged, wrong, false_alarms, calls = 0, [], [], 0
+    for seed in SEEDS[: len(SEEDS) // 2]:
+        provider.calls.clear()
+        telemetry.exporter.clear()
+        named = seed % 4 == 0
+        with otel_prefixcache.session(f"story-{seed}") if named else nullcontext():
+            rights = list(tell(provider, seed, named))
+        calls += len(rights)
+        for number, ((name, right), seen) in enumerate(
+            zip(rights, telemetry.turns, strict=True), 1
+        ):
+            cause = seen.get("miss.cause") if seen["outcome"] == "miss" else None
+            judged += right != {None} and (None not in right or cause is not None)
+            if cause not in right:
+                (false_alarms if right == {None} else wrong).append((seed, name, number, cause))
+    print(
+        f"{len(SEEDS) // 2} stories, {calls} calls: {judged - len(wrong)} of {judged} losses "
+        f"right, {len(false_alarms)} false alarms"
+    )
+    print(*false_alarms, *wrong, sep="\n")
+    assert false_alarms == []
+    assert len(wrong) <= judged / 100
+    assert judged > len(SEEDS) / 4

@@ -11,6 +11,7 @@ import string
 import uuid
 from dataclasses import dataclass, field
 from functools import lru_cache
+from importlib import import_module
 from typing import NamedTuple
 
 import openai
@@ -38,6 +39,9 @@ MARKED = [flavour for flavour in FLAVOURS if flavour.regime != "steps"]
 RESPONSES = [flavour for flavour in FLAVOURS if flavour.api == "responses"]
 TIME = "2027-01-02T07:00:00Z"
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
+
+_BASES = (base.__module__.partition(".")[0] for base in openai.DefaultHttpxClient.__mro__)
+HTTP = import_module(next(name for name in _BASES if name.startswith("httpx")))  # the SDKs' own
 
 _letters = random.Random(0)
 _WORDS = ["".join(_letters.choices(string.ascii_lowercase, k=3 + n % 5)) for n in range(900)]
@@ -156,10 +160,14 @@ class Agent:
             _join_last_two(body.get("messages") or body["input"], api)
         body = {"model": self.model, "tools": self._tools(), "stream": self.stream} | body
         if self.elsewhere:
-            with openai.DefaultHttpxClient(transport=self.provider.transport("openai")) as http:
-                url = f"http://127.0.0.1:9/v1/{api.replace('chat', 'chat/completions')}"
-                headers = client.auth_headers | self.headers
-                return http.post(url, json=body | self.fields, headers=headers).raise_for_status()
+            # Straight to the transport, since any HTTP client's calls are seen.
+            url = f"http://127.0.0.1:9/v1/{api.replace('chat', 'chat/completions')}"
+            headers = client.auth_headers | self.headers
+            request = HTTP.Request("POST", url, json=body | self.fields, headers=headers)
+            response = self.provider.transport("openai").handle_request(request)
+            assert response.read()
+            assert response.status_code == 200
+            return response
         endpoint = client.chat.completions if api == "chat" else getattr(client, api)
         return endpoint.create(**body, extra_body=self.fields, extra_headers=self.headers)
 

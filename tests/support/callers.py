@@ -6,16 +6,11 @@
 import json
 import random
 from dataclasses import dataclass, field
-from importlib import import_module
-
-import openai
 
 from otel_prefixcache.testing import Reply, ToolCall
-from tests.support.agents import make_tool, prose
+from tests.support.agents import HTTP, make_tool, prose
 
 TOOLS = [make_tool(random.Random(name), name) for name in ("read", "write", "search")]
-_BASES = (base.__module__.partition(".")[0] for base in openai.DefaultHttpxClient.__mro__)
-_HTTP = import_module(next(name for name in _BASES if name.startswith("httpx")))
 
 
 def words(topic, tokens):
@@ -62,11 +57,12 @@ class Caller:
         self.inbound, self.outbound = inbound, outbound
         self.model, self.tools, self.marker = flavour.model, TOOLS, {"type": "ephemeral"}
         self.marks = ("system", "last") if flavour.regime == "anthropic" else ("system",)
+        self.named = False  # its calls are made inside a named session
         self.paths = {}  # where each message of the latest request stood
         assert options.keys() <= vars(self).keys()
         vars(self).update(options)
         make = provider.anthropic if flavour.api == "messages" else provider.openai
-        gateway = _HTTP.Client(transport=_HTTP.MockTransport(self._relay), trust_env=False)
+        gateway = HTTP.Client(transport=HTTP.MockTransport(self._relay), trust_env=False)
         self.client = make(http_client=gateway) if inbound or outbound else make()
 
     def ask(self, messages, says=None, *, calls=0, thinks="", **fields):
@@ -179,7 +175,7 @@ class Caller:
         if self.inbound:
             self.inbound(body)
         answer = self.provider.transport("openai").handle_request(
-            _HTTP.Request("POST", request.url, json=body)
+            HTTP.Request("POST", request.url, json=body)
         )
         lines = answer.read().decode().split("\n")
         for index, line in enumerate(lines):
@@ -189,7 +185,7 @@ class Caller:
                 self.outbound(event.get("message") or event.get("response") or event)
                 lines[index] = field + json.dumps(event)
         headers = {"content-type": answer.headers["content-type"]}
-        return _HTTP.Response(answer.status_code, headers=headers, text="\n".join(lines))
+        return HTTP.Response(answer.status_code, headers=headers, text="\n".join(lines))
 
 
 def hoist_system_messages(body):

@@ -86,13 +86,16 @@ def fit(state: SessionState, prompt: Prompt) -> tuple[int, bool, int, bool]:
     prefix = shared_blocks(old, prompt)
     advances = prompt.open_end - prompt.opening > prefix
     extends = advances and prefix >= old.open_end - old.opening
-    answered = advances and answer_in(state, prompt) is not None
+    answer = answer_in(state, prompt) if advances else None
+    answered = answer is not None
+    # A first turn stays stored when the head changes, and every later turn holds its reply too.
+    answered_last = answer is not None and answer >= reply_start(prompt, prompt.open_end)
     abandoned = (
         advances and not state.reply.leads and prefix == length(old)
     )  # no reply to know it by
     held = _in_common(old, prompt, "digest") + _in_common(old, prompt, "identity")
     # A state that this call extends outranks a twin that has merely got further.
-    score = held + 4 * extends + 4 * answered + 3 * abandoned
+    score = held + 4 * extends + 4 * answered + 4 * answered_last + 3 * abandoned
     return score, same_head(old, prompt), prefix - length(old), extends
 
 

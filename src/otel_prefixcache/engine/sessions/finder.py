@@ -65,9 +65,14 @@ class Finder:
         """The usual case: a state whose latest call is all that precedes the last reply."""
         start = reply_start(prompt, prompt.open_end)
         found = self._store.find(prefix_key(prompt, start, scope))
+        leads = set(prompt.column("lead", start, prompt.open_end))
+        if found and all(leads.isdisjoint(state.reply.leads) for state in found):
+            # These may be samples that were thrown away, when the one that was kept has moved on.
+            kept = self._store.newest(prefix_key(prompt, prompt.open_end, scope))
+            if kept and any(kept.session.key == state.session.key for state in found):
+                return kept
         if len(found) == 1 and start > prompt.first_reply:
             return found[0]
-        leads = set(prompt.column("lead", start, prompt.open_end))
         if any(self._store.known(lead ^ scope for lead in leads)):
             found = [
                 state

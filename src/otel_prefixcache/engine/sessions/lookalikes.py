@@ -20,7 +20,6 @@ from otel_prefixcache.store.memory import MemoryStore
 _SKETCHED_BLOCKS: Final = 2  # the largest texts
 _SHORTEST_SKETCHED: Final = 200  # bytes
 _LONGEST_OPENING: Final = 12  # blocks; a history with more is no template or lone transcript
-_PER_KEY: Final = 4
 _MOST_SIMILAR: Final = 3
 
 
@@ -45,7 +44,7 @@ def find_lookalikes(store: MemoryStore, prompt: Prompt, name: str | None) -> Loo
     # A head that is known has been sketched by the call that brought it.
     texts = _text_keys(prompt, prompt.opening if with_head else 0)
     sought = texts if with_head else [head_key(prompt), *texts, *shapes]
-    matches = Counter(chain(*(store.branches(key, _PER_KEY) for key in store.known(sought))))
+    matches = Counter(chain(*(store.branches(key, _MOST_SIMILAR) for key in store.known(sought))))
     similar = list(store.states(branch for branch, _ in matches.most_common(_MOST_SIMILAR)))
     small = [same_head] if same_head and _is_small(same_head.latest.prompt) else []
     grown = best_growth((state for state in similar + small if state.name == name), prompt)

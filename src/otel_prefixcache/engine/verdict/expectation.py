@@ -65,15 +65,15 @@ def has_media(prompt: Prompt, start: int = 0, stop: int | None = None) -> bool:
     return OTHER in prompt.forms()[start:stop] or any(prompt.column("image", start, stop))
 
 
-def last_marker_ignored(sent: Sent) -> bool:
+def last_marker_ignored(sent: Sent, slack: int = HIDDEN_TOKENS) -> bool:
     """Whether far more went uncached than the text behind the last marker can account for."""
     prompt, usage = sent.prompt, sent.usage
     if not (usage and prompt.marked_end) or usage.cache_creation is None:
         return False
-    if usage.uncached <= HIDDEN_TOKENS or has_media(prompt, prompt.marked_end):
+    if usage.uncached <= slack or has_media(prompt, prompt.marked_end):
         return False
     behind = _share(usage.input, prompt.size_of(prompt.marked_end, prompt.end), prompt.size)
-    return usage.uncached > behind.count + 3 * behind.error + HIDDEN_TOKENS
+    return usage.uncached > behind.count + 3 * behind.error + slack
 
 
 def _share(tokens: int, part: int, whole: int) -> Tokens:

@@ -67,9 +67,14 @@ class Loss(Struct, frozen=True, kw_only=True):
         # Other sessions may keep any head warm, and a server may read part of a block.
         stop = max(at + 1, earlier.prompt.opening)
         blocks = stop - earlier.prompt.opening
-        known = next((mark.tokens for mark in self.state.past if mark.blocks >= blocks), None)
-        most = known if known and blocks else tokens_before(earlier, stop, self.later)
-        return self.read <= most.count + most.error + HIDDEN_TOKENS
+        known = next((mark for mark in self.state.past if mark.blocks >= blocks), None)
+        estimate = tokens_before(earlier, stop, self.later)
+        most = estimate.count + estimate.error
+        if known and blocks:
+            # The counts of the turn that first sent that block are a better bound, if it was seen.
+            counted = known.tokens.count + known.tokens.error
+            most = counted if known.blocks == blocks else min(most, counted)
+        return self.read <= most + HIDDEN_TOKENS
 
     def possible_breaks(self) -> list[Break]:
         """Those that the counts allow. A frame that was used before may have a history cached."""
@@ -158,7 +163,8 @@ def _ignored_marker(loss: Loss) -> Break | None:
     """The earlier reply's counts show that nothing was written as far as its last marker."""
     earlier = loss.baseline.earlier
     usage, old = earlier.usage, earlier.prompt
-    if not (usage and writes_at_markers(earlier, loss.rules) and last_marker_ignored(earlier)):
+    ignored = writes_at_markers(earlier, loss.rules) and last_marker_ignored(earlier, FLOOR_TOKENS)
+    if not (usage and ignored):
         return None
     covered = usage.input - usage.uncached
     if not covered:
@@ -193,6 +199,17 @@ def _expired(loss: Loss) -> Break | None:
 def _not_yet_written(loss: Loss) -> Break | None:
     wait = seconds_between(loss.later.started, loss.baseline.earlier.answered)
     return Break("concurrent_start") if wait and wait > 0 else None
+
+
+def _message_extended(loss: Loss) -> Break | None:
+    """An implicit entry is found again only where a message ends, or at a marker."""
+    later, at = loss.later.prompt, loss.appended
+    if loss.rules.markers != "implicit" or not later.opening < at < later.end:
+        return None
+    kept_all = loss.baseline.comparison.shared == loss.baseline.earlier.prompt.end
+    if not kept_all or later.row(at).span or later.marks[at - 1]:
+        return None
+    return Break("history_rewritten", "history", "added", later.path(at))
 
 
 def _beyond_lookback(loss: Loss) -> Break | None:
@@ -282,6 +299,7 @@ EXPLANATIONS: Final[Table] = (
     _expired,
     _not_yet_written,
     _any_change,
+    _message_extended,
     _beyond_lookback,
     _change_that_some_servers_mind,
     _provider_diagnosis,

@@ -25,7 +25,7 @@ from otel_prefixcache.engine.verdict.expectation import (
 )
 from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.prompt import Prompt
-from otel_prefixcache.model.state import Sent, SessionState
+from otel_prefixcache.model.state import Sent, SessionState, Tokens
 
 # Two calls that differ ahead of the same text may be two agents. A third shows a variable part.
 _VARIANTS: Final = 2
@@ -137,12 +137,15 @@ def with_stretch(earlier: Sent, later: Sent, stretch: Stretch, *, behind: bool) 
         min(stretch.at + 1, earlier.prompt.end) if behind or not in_conversation else stretch.at
     )
     shared = min(comparison.shared, max(stretch.at, earlier.prompt.opening))
+    fixed = tokens_before(later, stretch.at, later, stretch.ahead + stretch.behind)
+    if behind:  # the requests show this loss, so doubt about its size must not excuse it
+        fixed = Tokens(fixed.count, min(fixed.error, fixed.count // 4))
     return Baseline(
         basis="head",
         earlier=earlier,
         comparison=replace(comparison, shared=shared, stable=stable if in_conversation else shared),
         stable=stable,
-        reusable=tokens_before(later, stretch.at, later, stretch.ahead + stretch.behind),
+        reusable=fixed,
         partial=in_conversation and not behind,
     )
 

@@ -104,12 +104,14 @@ def _maybe_rounded(loss: Loss, missed: int) -> bool:
     if rules.markers not in (None, "none") or not read or read < before:
         return False
     grid = gcd(known, read - before) if before else known
+    undocumented = bool(rules.step_varies or not rules.step)
     if grid:
-        fits = grid == known or grid % _COARSE_GRID == 0
+        fits = grid == known or (undocumented and grid % _COARSE_GRID == 0)
         return fits and missed < min(grid, _WIDEST_GRID) + FLOOR_TOKENS
     # The reads have not moved yet, so the step may be any that a server is known to have.
     widest = min(read, max(_WIDEST_BLOCK, gcd(read, _WIDEST_GRID)))
-    return (read == before or read % _COARSE_GRID == 0) and missed < widest + FLOOR_TOKENS
+    fits = read == before or (undocumented and read % _COARSE_GRID == 0)
+    return fits and missed < widest + FLOOR_TOKENS
 
 
 def without_baseline(later: Sent, usage: Usage, rules: Rules) -> Judgement:
