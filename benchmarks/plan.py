@@ -1,4 +1,4 @@
-"""The time and memory that the fix plan of one long session takes: python benchmarks/plan.py [TURNS]
+"""The time and memory that one long session's fix plan takes: python benchmarks/plan.py [TURNS]
 
 The agent has four faults. Each cache is measured in a process of its own, in CPU time.
 """
