@@ -10,7 +10,17 @@ from otel_prefixcache.engine.diff.heads import differ_by_accident, heads_related
 from otel_prefixcache.engine.verdict.expectation import BYTES_PER_TOKEN
 from otel_prefixcache.engine.verdict.replay.calls import Call
 from otel_prefixcache.model.bounded import BoundedMap
-from otel_prefixcache.model.prompt import ASSISTANT, ROW, ROW_BYTES, TEXT, Prompt, assemble, column
+from otel_prefixcache.model.prompt import (
+    ASSISTANT,
+    CALL,
+    DIGEST_BYTES,
+    ROW,
+    ROW_BYTES,
+    TEXT,
+    Prompt,
+    assemble,
+    column,
+)
 from otel_prefixcache.model.state import Sent
 from otel_prefixcache.model.turn import Verdict
 
@@ -43,13 +53,7 @@ class Lineage:
             candidates = [each for each in candidates if _is_answered_in(each.sent.prompt, prompt)]
         if len(candidates) < 2 or prompt.server_side:
             return next(iter(candidates), None)
-        names = column(prompt.rows, "identity").tobytes()
-
-        def dropped(each: Earlier) -> int:
-            last = column(each.sent.prompt.rows, "identity")[-_LAST_BLOCKS:]
-            return sum(last[i : i + 1].tobytes() not in names for i in range(len(last)))
-
-        return min(candidates, key=dropped)
+        return max(candidates, key=lambda each: _fit(each.sent.prompt, prompt))
 
     def like(self, verdict: Verdict, prompt: Prompt) -> Earlier | None:
         """A recent first turn of the same agent."""
@@ -79,10 +83,25 @@ class Lineage:
         self._recent.append(call.index)
 
 
+def _fit(earlier: Prompt, later: Prompt) -> tuple[int, int]:
+    """How late the earlier prompt's last reply stands in the later one, and how much of its end."""
+    names = column(later.rows, "identity").tobytes()
+    own = column(earlier.rows, "identity")
+    reply = own[earlier.open_end - 1 : earlier.open_end].tobytes()
+    before_answer = reply_start(later, later.open_end) * DIGEST_BYTES
+    last = own[-_LAST_BLOCKS:]
+    return (
+        names.rfind(reply, 0, before_answer) if earlier.has_history else -1,
+        sum(last[i : i + 1].tobytes() in names for i in range(len(last))),
+    )
+
+
 def _is_answered_in(earlier: Prompt, later: Prompt) -> bool:
-    """Whether the later prompt's last reply follows the earlier one's last question."""
+    """Whether the later prompt's last reply follows the earlier one's last question or call."""
     asked = reply_start(later, later.open_end)
     known = later.column("identity", max(later.opening, asked - _LAST_BLOCKS), asked)
+    if earlier.has_history and (reply := earlier.row(earlier.open_end - 1)).form == CALL:
+        return reply.identity in known
     return earlier.open_end < earlier.end and earlier.row(question(earlier)).identity in known
 
 
