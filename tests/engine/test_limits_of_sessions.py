@@ -257,3 +257,14 @@ def test_a_call_is_filed_at_the_third_attempt_whatever_other_threads_do():
         patch.setattr(MemoryStore, "put", contended)
         calls.send([*OPENING, *rounds(1)])
     assert (attempts, calls.joined) == ([1, 1, None], True)
+
+
+@pytest.mark.parametrize(
+    ("opener", "found"),
+    [("Summary: we began.", True), ("Give the full text, not a summary.", False)],
+)
+def test_a_history_that_is_no_shorter_follows_only_an_earlier_summary(opener, found):
+    calls = Calls()
+    calls.send([RULES, user(opener), *rounds(1)], says=SUMMARY)
+    calls.send([RULES, user(f"Summarise: {SUMMARY}")])
+    assert calls.joined == found

@@ -295,3 +295,15 @@ def test_a_dropped_marker_is_seen_though_a_tail_follows_it(make_caller, turns):
         sent = [*history[:-1], user(Marked(history[-1].blocks[0])), user(words(number, 100))]
         history += [caller.ask(sent), user(words((number, "next"), 1500))]
     assert column(turns(), "miss.cause")[2:] == ["history_not_cached"] * 4
+
+
+@on(*serving("gpt-oss-20b"))
+def test_reasoning_is_not_blamed_on_a_server_that_misses_anyway(make_caller, provider, turns):
+    caller = make_caller()
+    history = caller.loop(opening(), 1)
+    provider.evict()
+    reply = caller.ask(history, calls=1, thinks=words("thinking", 500))
+    reply.thinking = []
+    provider.evict()
+    caller.ask([*history, reply, *results(reply)])
+    assert misses(turns()) == {2: "provider_miss", 3: "provider_miss"}

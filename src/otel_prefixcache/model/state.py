@@ -80,6 +80,7 @@ class Habits(Struct, frozen=True, kw_only=True, gc=False):
     reports_reads: bool = False  # so a reply without that count read nothing
     miscounts: bool | None = None  # it has reads on the wrong side of its input count
     grid: int = 0  # all its reads have been whole multiples of this apart
+    misses_at_random: bool = False  # it has missed with nothing to explain it
     keeps_late_system: bool = False  # a system message in mid-history cost nothing
 
 

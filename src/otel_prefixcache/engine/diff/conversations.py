@@ -19,7 +19,8 @@ from otel_prefixcache.model.prompt import (
 )
 
 _SAYS_SUMMARY: Final = re.compile(
-    r"summar|compact|recap|so far|(?:earlier|previous).{0,12} (?:chat|conversation)", re.IGNORECASE
+    r"(?<!not a )summar|compact|recap|so far|(?:earlier|previous).{0,12} (?:chat|conversation)",
+    re.IGNORECASE,
 )
 _TITLE: Final = 300  # characters in which a summary says that it is one
 _MOST_SPLICES: Final = 4

@@ -176,8 +176,7 @@ class Finder:
         states = [s for s in self._distinct(groups) if length(prompt) <= length(s.latest.prompt)]
         if not (states and length(prompt)):
             return None
-        if not says_summary(prompt, prompt.opening):  # a second summary may be no shorter
-            states = [state for state in states if much_shorter(state.latest.prompt, prompt)]
+        states = [state for state in states if _could_be_summed_up(state.latest.prompt, prompt)]
         opener = range(prompt.opening, min(prompt.end, prompt.opening + _SUMMARY_BLOCKS))
         texts = (prompt.source.block(index).text() for index in opener if states)
         phrases = set[int]().union(*map(phrases_in, texts))
@@ -187,6 +186,11 @@ class Finder:
             if is_quoted(state.reply, phrases, loosely=not prompt.has_history)
         )
         return next((state for state in quoted if not _repeats_opener(state, prompt)), None)
+
+
+def _could_be_summed_up(old: Prompt, new: Prompt) -> bool:
+    """A history that opened with a summary may be no shorter after the next."""
+    return much_shorter(old, new) or all(says_summary(each, each.opening) for each in (old, new))
 
 
 def _repeats_opener(state: SessionState, prompt: Prompt) -> bool:

@@ -69,13 +69,13 @@ def _quotes_reply(
     state: SessionState, before: str, after: str, start: int, *, kept_start: bool
 ) -> bool:
     """The reply follows what was kept, or ends a transcript with something volatile above it."""
+    if not state.reply.phrases:
+        return False
+    if not (kept_start or sum(shared_text(before, after)) >= max(SEARCHED, len(before)) // 2):
+        return False  # another task, which may be given this one's result
     start = max(0, start - _SHORTEST_ENTRY)
-    quoted = bool(state.reply.phrases) and any(
+    return any(
         is_quoted(state.reply, phrases_in(after[place]))
         and not is_quoted(state.reply, phrases_in(before[place]))
         for place in (slice(start, start + SEARCHED), slice(-SEARCHED, None))
-    )
-    # With little else in common it is another task, which is given this one's result.
-    return quoted and (
-        kept_start or sum(shared_text(before, after)) >= max(SEARCHED, len(before)) // 2
     )

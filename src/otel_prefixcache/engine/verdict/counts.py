@@ -13,12 +13,12 @@ from otel_prefixcache.engine.verdict.expectation import (
     has_media,
 )
 from otel_prefixcache.engine.verdict.explanations import late_system_message
+from otel_prefixcache.engine.verdict.judge import PROVIDER_MISS, Judgement
 from otel_prefixcache.engine.verdict.placement import Placement
 from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.prompt import Prompt
 from otel_prefixcache.model.reply import Reply, Usage
 from otel_prefixcache.model.state import Habits, Sent
-from otel_prefixcache.model.turn import Outcome
 
 _DENSEST: Final = 1.6  # times the usual tokens for its bytes, that any prompt is likely to have
 
@@ -74,7 +74,7 @@ def _nearer(tokens: int, other: int, prompt: Prompt, earlier: Sent) -> bool:
 
 
 def learned(
-    habits: Habits, placement: Placement, later: Sent, reported: Usage | None, outcome: Outcome
+    habits: Habits, placement: Placement, later: Sent, reported: Usage | None, judgement: Judgement
 ) -> Habits:
     """`reported` is the call's usage before it was put right."""
     usage, earlier, baseline = later.usage, placement.earlier, placement.baseline
@@ -88,11 +88,15 @@ def learned(
     ):
         miscounts = False
     harmless = (
-        outcome == "hit" and earlier and baseline and late_system_message(baseline.comparison)
+        judgement.outcome == "hit"
+        and earlier
+        and baseline
+        and late_system_message(baseline.comparison)
     )
     return Habits(
         reports_reads=habits.reports_reads or bool(read),
         miscounts=miscounts,
+        misses_at_random=habits.misses_at_random or judgement.miss == PROVIDER_MISS,
         grid=gcd(habits.grid, read - before) if read and before else habits.grid,
         keeps_late_system=habits.keeps_late_system or bool(harmless),
     )

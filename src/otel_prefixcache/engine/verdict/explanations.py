@@ -281,8 +281,9 @@ def _reasoning_not_resent(loss: Loss) -> Break | None:
     reply = later.roles.find(ASSISTANT, loss.appended)
     if loss.rules.markers or not loss.baseline.earlier.reasoned or reply < 0:
         return None
-    resent = THINKING in later.forms()[reply:]
-    return None if resent else Break("history_rewritten", "history", "removed", later.path(reply))
+    if loss.state.habits.misses_at_random or THINKING in later.forms()[reply:]:
+        return None
+    return Break("history_rewritten", "history", "removed", later.path(reply))
 
 
 Table = tuple[Callable[[Loss], Break | None], ...]

@@ -116,7 +116,10 @@ def _fixed_text(
         new.digests_of(0, new.opening)
     ):
         # The same head under another cache key, or with other settings.
-        return _VARIANTS, _shared_start(earlier, state, rules, one_shot=False)
+        head = _shared_start(earlier, state, rules, one_shot=False)
+        # The earlier session may have grown far beyond its head, which makes it the worse gauge.
+        own = tokens_before(sent, head.stable, sent)
+        return _VARIANTS, replace(head, reusable=own) if own.error < head.reusable.error else head
     stretch = shared_stretch(old, new)
     old_system, new_system = (p.digests_of(p.envelope.tool_count, p.opening) for p in (old, new))
     if stretch.at < new.envelope.tool_count and old_system != new_system:

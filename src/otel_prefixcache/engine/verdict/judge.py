@@ -38,6 +38,7 @@ class Judgement(Struct, frozen=True, gc=False):
 
 
 HIT: Final = Judgement("hit")
+PROVIDER_MISS: Final = Break("provider_miss")
 
 
 def judge(
@@ -77,7 +78,7 @@ def judge(
         return HIT if 2 * read >= expected.count else Judgement("cold")
     if miss is None and _maybe_rounded(loss, missed):
         return HIT
-    miss = miss or explain(loss, GUESSES) or Break("provider_miss")
+    miss = miss or explain(loss, GUESSES) or PROVIDER_MISS
     also = tuple(each for each in loss.possible_breaks() if each is not miss)
     gap = seconds_between(baseline.earlier.started, later.started)
     lasts = lifetime(baseline.earlier, baseline.stable, rules)

@@ -66,7 +66,7 @@ def step(placement: Placement, sent: Sent, reply: Reply, rules: Rules) -> Step:
         gap=judgement.gap,
         lifetime=judgement.lifetime,
     )
-    habits = counts.learned(state.habits, placement, sent, reported, judgement.outcome)
+    habits = counts.learned(state.habits, placement, sent, reported, judgement)
     state = _next_state(state, session, habits, sent, reply, judgement)
     return Step(verdict, state, reply, newly_unhealthy)
 
