@@ -7,6 +7,7 @@ import pytest
 from otel_prefixcache.engine.verdict.replay import remedies, trace
 from otel_prefixcache.engine.verdict.rules import RuleBook
 from otel_prefixcache.logs import collector
+from otel_prefixcache.report.tables import plan_title
 from tests.plan.runs import Program, report_of
 from tests.support import faults
 from tests.support.agents import CLAUDE, FLAVOURS, Agent, prose
@@ -149,6 +150,21 @@ def test_a_cache_that_usually_outlasts_its_promise_hides_no_short_gap(telemetry,
 
     fixes = report_of(telemetry, idle).fixes
     assert [fix.cause for fix in fixes] == ["tools_changed", *["ttl_expired"] * expired]
+
+
+def test_a_longer_lifetime_that_does_not_pay_comes_last_and_says_so(telemetry):
+    def agents(provider):
+        idle = Agent(provider, CLAUDE, size=3000).run(1)
+        provider.clock.advance(400)
+        idle.run(8)
+        Program(FLAVOURS[1], ["system_time"], turns=2).run(provider)
+
+    result = report_of(telemetry, agents)
+    stamp, lifetime = result.fixes
+    assert (lifetime.cause, lifetime.pays) == ("ttl_expired", False)
+    assert lifetime.cost_usd > result.totals.cost_usd > stamp.cost_usd
+    assert lifetime.policy.endswith("costs more than it saves.")
+    assert plan_title(result).startswith("Fix plan: after the first step")
 
 
 def test_fixes_beyond_the_most_replays_are_listed_with_no_prediction(telemetry, monkeypatch):

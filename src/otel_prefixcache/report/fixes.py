@@ -28,6 +28,7 @@ class Fix(Struct, kw_only=True):
     cost_per_1000_calls_usd: float | None = None
     saved_s: float | None = None  # of waiting for first tokens, where TTFT could be fitted
     policy: str | None = None  # what the predictions assume, where the fix is a policy
+    pays: bool = True  # False for a longer lifetime that costs more than it saves
     turns: int
     hidden_turns: int  # those in which another break came first
     changes: list[Change]
@@ -68,6 +69,11 @@ class _Step(NamedTuple):
     fault: Fault
     shown: list[tuple[Turn, Remedy]]  # the calls that show the fault
     effect: Tally | None  # None if it cannot be predicted
+
+    @property
+    def pays(self) -> bool:
+        """Another fix may cost more until a later one is made, but nothing follows a lifetime."""
+        return not (self.fault.cause == "ttl_expired" and self.effect and self.effect.usd > 0)
 
 
 def plan(calls: list[Turn], as_run: Tally, fits: Mapping[str | None, Fit | None]) -> list[Fix]:
@@ -160,9 +166,9 @@ def _in_order(steps: list[_Step]) -> list[_Step]:
         usd[group(index)] += sum(call.cost.wasted_usd for call in first if call.cost)
         tokens[group(index)] += sum(call.missed for call in first)
 
-    def rank(index: int) -> tuple[bool, float, int, int]:
+    def rank(index: int) -> tuple[bool, bool, float, int, int]:
         own = group(index)
-        return steps[index].effect is None, -usd[own], -tokens[own], own
+        return steps[index].effect is None, not steps[index].pays, -usd[own], -tokens[own], own
 
     return [steps[index] for index in sorted(range(len(steps)), key=rank)]
 
@@ -182,11 +188,15 @@ def _fix(step: _Step) -> Fix:
     if call.verdict:
         place.session, place.turn = call.verdict.session_id, call.verdict.turn
     changes = Counter(r.found.change for _, r in step.shown if r.found and r.found.change)
+    policy = told.policy if step.effect else None
+    if not step.pays:
+        policy = f"{policy} Here that costs more than it saves."
     return Fix(
         cause=step.fault.cause,
         path=told.found.path,
         advice=place.advice(step.fault.cause),
-        policy=told.policy if step.effect else None,
+        policy=policy,
+        pays=step.pays,
         turns=len(step.shown),
         hidden_turns=sum(_is_hidden(*pair) for pair in step.shown),
         changes=[change for change, _ in changes.most_common()],

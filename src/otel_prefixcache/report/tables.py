@@ -45,9 +45,10 @@ def has_predictions(report: Report) -> bool:
 
 
 def plan_title(report: Report) -> str:
-    predicted = [fix for fix in report.fixes if fix.hit_ratio is not None]
+    predicted = [fix for fix in report.fixes if fix.hit_ratio is not None and fix.pays]
     if not predicted:
-        return f"Fix plan: {text.count(len(report.fixes), 'step')}, with no prediction."
+        outlook = "no saving" if has_predictions(report) else "no prediction"
+        return f"Fix plan: {text.count(len(report.fixes), 'step')}, with {outlook}."
     totals, last = report.totals, predicted[-1]
     steps = text.count(len(predicted), "step")
     if len(predicted) < len(report.fixes):
