@@ -18,9 +18,8 @@ PACKAGES = {
     "pydantic_ai": ["pydantic-ai-slim[anthropic,openai]"],
     "openai_agents": ["openai-agents"],
     "tool_runner": ["anthropic"],
-    "litellm": ["litellm"],
 }
-# These share a virtualenv, unless an instrumentor is added.
+# These share a virtualenv. So do OpenInference's instrumentors, off unless asked for.
 SHARING = {
     "litellm": "litellm",
     "smolagents": "smolagents",
@@ -29,11 +28,11 @@ SHARING = {
     "google_adk": "google-adk",
     "dspy": "dspy",
 }
+OPENINFERENCE = ["litellm", "smolagents", "google_adk"]
 NO_PHONE_HOME = {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "true",
-    "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "openai_agents",  # its program turns it on
     "TRACELOOP_TELEMETRY": "false",
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -65,15 +64,18 @@ def desk(body):
 
 def programs_for(framework, also=()):
     """`also` names more packages to install, such as another instrumentor."""
-    if framework in SHARING and not also:
-        return cached_venv("agents", "pytest", *SHARING.values(), extras="anthropic,distro")
+    if framework in SHARING:
+        peers = (f"openinference-instrumentation-{name}" for name in OPENINFERENCE)
+        return cached_venv("agents", "pytest", *SHARING.values(), *peers, extras="anthropic,distro")
     return cached_venv("-".join([framework, *also]), *PACKAGES[framework], *also, extras="distro")
 
 
-def environment_for(url, home):
+def environment_for(url, home, beside=None):
     """Points every client at one server, with dummy credentials and none of the user's files."""
+    disabled = {"openai_agents", *OPENINFERENCE} - {beside}  # the first one's program turns it on
     return NO_PHONE_HOME | {
         "HOME": str(home),
+        "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": ",".join(disabled),
         "ANTHROPIC_BASE_URL": url,
         "ANTHROPIC_API_KEY": "unused",
         "OPENAI_BASE_URL": f"{url}/v1",
@@ -89,13 +91,13 @@ def environment_for(url, home):
 
 @pytest.fixture
 def run_on(tmp_path):
-    def run_on(framework, *arguments, also=(), reply=desk, **env):
+    def run_on(framework, *arguments, also=(), beside=None, reply=desk, **env):
         programs = programs_for(framework, also)
         provider = SimulatedProvider(
             reply=reply, base_ttft=0.002, seconds_per_input_token=0, seconds_per_output_token=0
         )
         with provider.serve() as url, OtlpReceiver() as otlp:
-            env = child_env(**otlp.env | env | environment_for(url, tmp_path))
+            env = child_env(**otlp.env | env | environment_for(url, tmp_path, beside))
             command = programs / "opentelemetry-instrument", programs / "python"
             done = run(*command, PROGRAMS / f"on_{framework}.py", *arguments, env=env, cwd=tmp_path)
         return SimpleNamespace(

@@ -62,7 +62,7 @@ def test_the_rust_route(tmp_path):
 
 def test_usage_is_left_to_litellms_instrumentor(run_on):
     routes = THROUGH_THE_SDK[0], AROUND_THE_SDK[0], "messages anthropic/claude-sonnet-4-6"
-    ran = run_on("litellm", *routes, also=["openinference-instrumentation-litellm"])
+    ran = run_on("litellm", *routes, beside="litellm")
     assert [span.name for span in ran.otlp.spans()] == ["prefixcache.turn"] * len(ran.calls)
     theirs = ran.otlp.spans("openinference.instrumentation.litellm")
     counts = [span.attributes["llm.token_count.prompt"] for span in theirs]

@@ -59,6 +59,18 @@ def test_the_verdict(run_on, framework, option, expected):
     assert ours == [framework not in ("strands", "google_adk")] * 4
 
 
+@pytest.mark.parametrize("framework", ["smolagents", "google_adk"])
+def test_usage_is_left_to_the_frameworks_instrumentor(run_on, framework):
+    script = iter(SCRIPTS[framework])
+    ran = run_on(framework, beside=framework, reply=lambda _: next(script))
+    assert [span.name for span in ran.otlp.spans()] == ["prefixcache.turn"] * 4
+    theirs = [
+        span.attributes for span in ran.otlp.spans(f"openinference.instrumentation.{framework}")
+    ]
+    counts = [s["llm.token_count.prompt"] for s in theirs if s["openinference.span.kind"] == "LLM"]
+    assert counts == [call.input_tokens for call in ran.calls]
+
+
 @pytest.mark.parametrize(("engine", "spans", "warnings"), [("auto", 0, 1), ("litellm", 2, 0)])
 def test_dspy_is_seen_or_named(run_on, engine, spans, warnings):
     ran = run_on("dspy", engine, reply=lambda _: "Zürich")

@@ -13,6 +13,7 @@ import aiohttp
 import httpx
 import httpx2
 import requests
+import urllib3
 
 from tests.calls.apis import NO_TLS
 from tests.calls.styles import drain, entered, result
@@ -75,8 +76,11 @@ def _session(timeout):
     return session
 
 
-def _in_pieces(read):
-    return b"".join(iter(read, b""))
+def _in_pieces(raw, method):
+    pieces = []
+    while (piece := getattr(raw, method)(50, decode_content=True)) or not raw.isclosed():
+        pieces.append(piece)
+    return b"".join(pieces)
 
 
 async def _chunks(response):
@@ -99,10 +103,11 @@ REQUESTS = Library(
         "lines": lambda response: list(response.iter_lines()),
         "bytes": lambda response: b"".join(response.iter_content(7)),
         "raw": lambda response: response.raw.read(decode_content=True),
-        "raw-pieces": lambda r: _in_pieces(lambda: r.raw.read(50, decode_content=True)),
-        "raw-read1": lambda r: _in_pieces(lambda: r.raw.read1(50, decode_content=True)),
+        "raw-pieces": lambda response: _in_pieces(response.raw, "read"),
     },
 )
+if hasattr(urllib3.HTTPResponse, "read1"):
+    REQUESTS.readers["raw-read1"] = lambda response: _in_pieces(response.raw, "read1")
 AIOHTTP = Library(
     "aiohttp",
     lambda timeout: aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=timeout)),

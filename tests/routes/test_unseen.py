@@ -1,8 +1,10 @@
 """Libraries whose calls no hook reaches are named, once. Small stand-ins play the libraries here;
 tests/frameworks runs the real DSPy."""
 
+import asyncio
 import sys
 from importlib import import_module
+from inspect import iscoroutinefunction
 
 import pytest
 
@@ -15,7 +17,7 @@ class GenerativeServiceRestTransport: pass
 class GenerativeServiceClient:
     def __init__(self, transport): self.transport = transport
     def generate_content(self, text): return text
-    def stream_generate_content(self, text): return text
+    async def stream_generate_content(self, text): return text
 """
 
 
@@ -55,7 +57,9 @@ def test_gemini_is_reported_once_and_only_over_grpc(stand_in, caplog):
         module.GenerativeServiceClient(module.GenerativeServiceRestTransport()).generate_content("")
         assert caplog.messages == []
         client = module.GenerativeServiceClient(module.GenerativeServiceGrpcTransport())
-        assert (client.generate_content("a"), client.stream_generate_content("b")) == ("a", "b")
+        assert client.generate_content("a") == "a"
+        assert iscoroutinefunction(client.stream_generate_content)
+        assert asyncio.run(client.stream_generate_content("b")) == "b"
     [warning] = caplog.messages
     assert "Gemini over gRPC" in warning
     assert "google-genai" in warning

@@ -66,8 +66,9 @@ def test_old_http_libraries():
     aws = "aiobotocore==2.13.3", "boto3==1.34.162"
     programs = cached_venv("old-libraries", "pytest", *old, *aws, extras="anthropic,openai")
     files = (f"tests/routes/test_{name}.py" for name in ("http", "layers", "bedrock"))
-    # They came later: Bedrock's API keys, cache points and token counts, and httpx in aiobotocore.
-    later = "api_key", "conversation", "other_operations", "over_httpx", "httpx2"
+    # They came later: Bedrock's API keys, cache points and token counts, httpx in aiobotocore, and
+    # a path in aiohttp's base URL.
+    later = "api_key", "conversation", "other_operations", "over_httpx", "other_kinds", "httpx2"
     selected = " and ".join(f"not {words}" for words in later)
     command = programs / "python", "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"
     done = run(*command, "-k", selected, *files, cwd=ROOT)

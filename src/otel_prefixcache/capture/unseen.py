@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any, Final
 
@@ -31,18 +32,23 @@ class Way(Struct, frozen=True):
     def install(self, recorder: Recorder, patches: Patches, module: ModuleType) -> None:
         owner = getattr(module, self.owner, None)
         if self.methods and all(name in getattr(owner, "__dict__", ()) for name in self.methods):
-            wrap = partial(self._wrap, recorder, patches)
-            patches.replace((owner, name, wrap) for name in self.methods)
+            patches.replace(
+                (owner, name, partial(self._wrap, recorder, patches, getattr(owner, name)))
+                for name in self.methods
+            )
         else:
             recorder.errors.guarded("hooks", self._report, recorder)
 
-    def _wrap(self, recorder: Recorder, patches: Patches, bind: Method) -> Method:
+    def _wrap(self, recorder: Recorder, patches: Patches, original: Method, bind: Method) -> Method:
         def method(instance: Any, *args: Any, **kwargs: Any) -> Any:
             if patches.active and recorder.errors.guarded("hooks", self.applies, instance):
                 recorder.errors.guarded("hooks", self._report, recorder)
             return bind(instance, type(instance))(*args, **kwargs)
 
-        return method
+        async def async_method(*args: Any, **kwargs: Any) -> Any:
+            return await method(*args, **kwargs)
+
+        return async_method if iscoroutinefunction(original) else method
 
     def _report(self, recorder: Recorder) -> None:
         unseen = self.unseen

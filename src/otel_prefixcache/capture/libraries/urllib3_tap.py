@@ -75,8 +75,9 @@ def _tapped(kind: Any) -> type:
             return chunk
 
         def _is_spent(self, chunk: bytes | None) -> bool:
-            left = getattr(self, "length_remaining", None)
-            return not chunk or (left == 0 and not getattr(self, "_decoder", None))
+            if not chunk:  # urllib3 1 also returns nothing while its decoder waits for more
+                return not hasattr(self, "isclosed") or bool(self.isclosed())
+            return getattr(self, "length_remaining", None) == 0 and not self._decoder
 
     for name in ("read1", "stream", "read_chunked"):
         if not hasattr(kind, name):  # callers ask, and then read in another way
