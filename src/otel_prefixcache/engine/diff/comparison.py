@@ -87,7 +87,18 @@ def _stable_end(earlier: Prompt, later: Prompt, shared: int) -> int:
     kept, last = set(later.column(by, there)), earlier.column(by, start)
     while last and last[-1] not in kept:
         last.pop()
-    return start + len(last)
+    stable = start + len(last)
+    # While its call is kept, a result with no id can only have been edited.
+    call_kept = earlier.has_history and earlier.column(by, earlier.open_end - 1)[0] in kept
+    while call_kept and stable < earlier.end and _is_nameless_result(earlier, stable):
+        stable += 1
+    return stable
+
+
+def _is_nameless_result(prompt: Prompt, at: int) -> bool:
+    """Gemini ties a result to its call by their order alone."""
+    row = prompt.row(at)
+    return row.form == RESULT and row.identity == row.content
 
 
 def _is_volatile(earlier: Prompt, later: Prompt, at: int, marked: bool) -> bool:
@@ -104,6 +115,8 @@ def _is_volatile(earlier: Prompt, later: Prompt, at: int, marked: bool) -> bool:
         return False  # the context before the first question changed
     if reply < 0:
         return True  # the same turn again, asked another way
+    if _is_nameless_result(earlier, at):
+        return later.row(there).form != RESULT
     if earlier.row(at).form == RESULT:
         return old[0] not in new
     return new[0] in old or describe(earlier, at, later, there).change not in MECHANICAL
