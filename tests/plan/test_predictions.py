@@ -88,6 +88,31 @@ def late_timestamp(provider, made):
         agent.turn()
 
 
+def growing_transcript(provider, made):
+    """The whole conversation as one block of text. The fix gives each entry its own."""
+    entries = []
+    for turn in range(8):
+        entries.append(f"Entry {turn}: {words(turn, 1500)}\n")
+        texts = entries if made else ["".join(entries)]
+        blocks = [{"type": "text", "text": text} for text in texts]
+        ask(provider, [{"type": "text", "text": RULES} | MARK], blocks, **MARK)
+
+
+def fanning_out(provider, made):
+    client, streams = provider.anthropic(), []
+    for number in range(6):
+        stream = client.messages.create(
+            model=CLAUDE.model,
+            max_tokens=9,
+            system=[{"type": "text", "text": RULES} | MARK],
+            messages=[{"role": "user", "content": words(number, 100)}],
+            stream=True,
+        )
+        streams.append(list(stream) if made and not number else stream)
+    for stream in streams:
+        list(stream)
+
+
 @pytest.mark.parametrize(
     ("program", "causes"),
     [
@@ -96,6 +121,8 @@ def late_timestamp(provider, made):
         (switching_models, ["model_changed"]),
         (growing_tool_list, ["tools_changed"]),
         (long_turns, ["system_changed", "lookback_exceeded"]),
+        (growing_transcript, ["breakpoint_on_volatile"]),
+        (fanning_out, ["concurrent_start"]),
         (late_timestamp, ["tools_changed", "system_changed"]),
     ],
 )

@@ -61,7 +61,7 @@ class Lineage:
         candidates = [each for index in indexes if (each := self._kept.get(index))]
         for each in candidates:
             if same_head(each.sent.prompt, prompt) or differ_by_accident(each.sent.prompt, prompt):
-                return each
+                return self._kept.get(self._openers.get(id(each.agent), -1)) or each
         related = (each for each in candidates if heads_related(each.sent.prompt, prompt))
         return next(related, None) if verdict.basis == "head" and verdict.miss else None
 

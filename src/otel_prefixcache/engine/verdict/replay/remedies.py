@@ -173,7 +173,7 @@ def _predicted(
     if call.reusable and not left and _is_recut(call):
         # Rows cannot show a block being cut in two, so here the verdict's own estimate is used.
         if call.continues:
-            read, covered = max(read, call.reusable), max(covered, call.reusable)
+            read = max(read, call.reusable)
         else:
             read, covered = call.reusable, min(covered, call.reusable)
     elif (left or not call.breaks) and mended == as_run:

@@ -6,7 +6,7 @@ from typing import Final
 from otel_prefixcache.engine.diff.blocks import count_replies, slight_edit
 from otel_prefixcache.engine.diff.changes import MECHANICAL
 from otel_prefixcache.engine.diff.comparison import compare_prompts
-from otel_prefixcache.engine.verdict.expectation import writes_at_markers
+from otel_prefixcache.engine.verdict.expectation import tokens_before, tolerance, writes_at_markers
 from otel_prefixcache.engine.verdict.replay import signs
 from otel_prefixcache.engine.verdict.replay.calls import Call, Edit, Sign
 from otel_prefixcache.engine.verdict.replay.edits import Splice, splices
@@ -139,7 +139,8 @@ def _relate(call: Call, sent: Sent, earlier: Earlier, verdict: Verdict) -> None:
         ),
     ]
     if call.continues or (call.breaks and not parent.volatile):
-        call.volatile = parent.volatile = 0 if compacted else old.end - stable
+        grew = _reuses_part_of(stable, earlier.sent, sent, call)
+        call.volatile = parent.volatile = 0 if compacted else max(0, old.end - stable - grew)
     if not call.breaks:
         return
     call.signs = (
@@ -158,6 +159,14 @@ def _relate(call: Call, sent: Sent, earlier: Earlier, verdict: Verdict) -> None:
         known.update(MARKER_FAULTS if known.intersection(MARKER_FAULTS) else ())
         hidden = hidden_breaks(earlier.sent, sent, stable, kept, call.reusable, call.rules)
         call.hidden = tuple(each for each in hidden if each.cause not in known)
+
+
+def _reuses_part_of(block: int, earlier: Sent, later: Sent, call: Call) -> bool:
+    """Whether a transcript grew inside this block, which is then no volatile tail."""
+    if not (call.continues and call.reusable):
+        return False
+    ahead = tokens_before(earlier, block, later)
+    return call.reusable - ahead.count > tolerance(ahead, call.rules)
 
 
 def _joined(changes: list[tuple[Splice, Sign]]) -> list[tuple[Splice, Sign]]:
