@@ -109,8 +109,9 @@ def run(command: list[str], files: Files, fail_on_miss: bool, proxy: bool) -> in
     else:
         say(
             "Warning",
-            "no model calls were seen. They must be made with the anthropic or openai package, by "
-            "a Python that has otel-prefixcache installed and does not ignore PYTHONPATH"
+            "no model calls were seen. They must be made with a library that docs/setup.md lists "
+            "(the SDKs, boto3, google-genai, LiteLLM, httpx, aiohttp, requests), by a Python that "
+            "has otel-prefixcache installed and does not ignore PYTHONPATH"
             + ("" if proxy else ". For any other program, add --proxy"),
         )
     if files.save:
