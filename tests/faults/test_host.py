@@ -10,6 +10,7 @@ import weakref
 import pytest
 import wrapt
 
+from otel_prefixcache.engine import core
 from otel_prefixcache.telemetry import observers
 from otel_prefixcache.testing import SimulatedProvider
 from tests.calls.harness import instrumented
@@ -48,6 +49,34 @@ print(caught)
 def test_no_signal_is_swallowed():
     """In a process of its own, where no other test's threads or finalizers can take one."""
     assert run(sys.executable, "-c", TIME_OUTS).stdout.strip() == "30"
+
+
+class TimedOut(Exception):
+    pass
+
+
+def time_out(number, frame):
+    raise TimedOut
+
+
+@pytest.mark.parametrize("handler", [time_out, lambda *arguments: time_out(0, None)])
+@pytest.mark.parametrize("stage", ["read_prompt", "layer_hashes"])
+def test_what_a_signal_handler_raises_inside_our_code_reaches_the_program(
+    monkeypatch, handler, stage
+):
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(core, stage, interrupted)
+    before = signal.signal(signal.SIGINT, handler)
+    try:
+        with instrumented(strict=False) as recording, pytest.raises(Exception) as raised:
+            ask(SimulatedProvider().openai(max_retries=0))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    # The SDK wraps whatever interrupts its reading of a reply.
+    assert TimedOut in (raised.type, type(raised.value.__cause__))
+    assert (len(recording.spans), recording.total("prefixcache.errors")) == (1, 0)
 
 
 def test_nothing_of_ours_runs_when_a_finished_stream_is_collected(telemetry):

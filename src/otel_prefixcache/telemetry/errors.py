@@ -3,6 +3,7 @@
 import logging
 import traceback
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -16,6 +17,8 @@ class InternalErrors:
         self._said: set[str] = set()
 
     def internal(self, stage: str, error: Exception) -> None:
+        if _comes_from_a_signal_handler(error):
+            raise error  # the program's own, such as a time-out, which only interrupted our code
         self._count(stage)
         if self._strict:
             raise error
@@ -56,3 +59,13 @@ class InternalErrors:
         if subject not in self._said:
             self._said.add(subject)
             _log.warning(message)
+
+
+def _comes_from_a_signal_handler(error: Exception) -> bool:
+    """Python calls a handler with the very frame that it interrupts, which no code of ours does."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for interrupted, frame in pairwise(frames):
+        for value in list(frame.f_locals.values()):
+            if any(each is interrupted for each in (value if type(value) is tuple else [value])):
+                return True
+    return False
