@@ -70,6 +70,8 @@ def uncached_cost(calls):
         *((way, method) for way in WAYS for method in ("fork", "spawn")),
         ("with_a_terminated_pool", "forkserver"),
         ("with_os_fork", "fork"),
+        ("with_threads_that_outlive_their_targets", "fork"),
+        ("with_a_renamed_pool", "fork"),
         ("with_a_pool_that_replaces_its_workers", "fork"),
         ("with_a_worker_blocked_in_c", "fork"),
     ],

@@ -5,6 +5,7 @@ import os
 import signal
 import sqlite3
 import sys
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -30,6 +31,26 @@ def with_processes(context, names):
     for worker in workers:
         worker.join()
         assert worker.exitcode == 0
+
+
+def converse_on_a_thread(name):
+    threading.Timer(0.2, converse, [name]).start()
+
+
+def with_threads_that_outlive_their_targets(context, names):
+    workers = [context.Process(target=converse_on_a_thread, args=(name,)) for name in names]
+    for worker in workers:
+        worker.start()
+        worker.join()
+
+
+def rename():
+    multiprocessing.current_process().name = "renamed"
+
+
+def with_a_renamed_pool(context, names):
+    with context.Pool(WORKERS, rename) as pool:
+        assert pool.map(converse, names) == names
 
 
 def with_a_closed_pool(context, names):

@@ -5,6 +5,7 @@ The providers flush themselves at a normal exit, but most kinds of worker never 
 
 import atexit
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -48,15 +49,30 @@ class ExitHooks:
         if not (multiprocessing and multiprocessing.parent_process()):
             return
         from multiprocessing.reduction import ForkingPickler
-        from multiprocessing.util import Finalize
+        from multiprocessing.util import Finalize, is_exiting
 
-        self._undo.callback(Finalize(None, self._before_exit, exitpriority=0).cancel)
-        if "PoolWorker" in multiprocessing.current_process().name:
+        if is_exiting():
+            self._before_child_exits()
+        self._undo.callback(Finalize(None, self._before_child_exits, exitpriority=0).cancel)
+        if "multiprocessing.pool" in sys.modules:
             # `with Pool()` kills its workers as soon as it has their results. A result is pickled
             # before the lock that the workers share is taken, so that is the moment to export.
             dumps = vars(ForkingPickler)["dumps"]
             ForkingPickler.dumps = self._flushing_first(ForkingPickler.dumps)  # type: ignore[method-assign]
             self._undo.callback(setattr, ForkingPickler, "dumps", dumps)
+
+    def _before_child_exits(self) -> None:
+        """A child runs its finalizers first, and only then waits for its threads."""
+
+        def after_the_others() -> None:
+            while threads := _lingering_threads():
+                threads[0].join()
+            self._before_exit()
+
+        if threading.current_thread() is threading.main_thread() and not _lingering_threads():
+            self._before_exit()
+        else:
+            threading.Thread(target=after_the_others, name="prefixcache-exit", daemon=False).start()
 
     def _flushing_first(self, dumps: Method) -> Any:
         def flush_and_dump(*args: Any, **kwargs: Any) -> Any:
@@ -117,3 +133,9 @@ class ExitHooks:
 
     def _flush(self) -> None:
         self._recorder.errors.guarded("export", self._recorder.emitter.flush, _EXIT_SECONDS)
+
+
+def _lingering_threads() -> list[threading.Thread]:
+    """The other threads that the process will wait for."""
+    own = threading.main_thread(), threading.current_thread()
+    return [each for each in threading.enumerate() if not each.daemon and each not in own]
