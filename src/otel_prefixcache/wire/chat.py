@@ -18,7 +18,7 @@ from otel_prefixcache.model.prompt import (
     USER,
     Traits,
 )
-from otel_prefixcache.model.reply import Reply
+from otel_prefixcache.model.reply import Reply, Served
 from otel_prefixcache.wire import clouds, openai_common, typed_blocks
 from otel_prefixcache.wire.blocks import Json, Part, decode
 from otel_prefixcache.wire.dialect import (
@@ -39,7 +39,7 @@ from otel_prefixcache.wire.typed_blocks import (
     routed_to,
     whole_message,
 )
-from otel_prefixcache.wire.values import model_of, text_of
+from otel_prefixcache.wire.values import label, model_of, text_of
 
 _SETTINGS = (
     SettingField("functions", "history", []),
@@ -52,6 +52,7 @@ _SETTINGS = (
     SettingField("chat_template_kwargs", "history", {}),
     *openai_common.SETTINGS,
 )
+_TIER = "service_tier"
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
 _GENERATED = ("content", "tool_calls", "function_call", "refusal", "audio", *_REASONING)
 
@@ -115,15 +116,20 @@ def _apply(reply: Reply, completion: _Completion) -> Reply:
     choice = completion.choices[0] if completion.choices else _NO_CHOICE
     message = choice.message or _NO_MESSAGE
     counts = completion.usage or choice.usage or (completion.x_groq or {}).get("usage")
+    # A stream may give these in its first chunk only.
+    served = {each.path: each for each in (*reply.served, *routed_to(completion.provider))}
+    if tier := label(completion.service_tier):
+        served[_TIER] = Served(_TIER, tier, "settings_changed")
+    tier = served[_TIER].value if _TIER in served else None
     return replace(
         reply,
         id=text_of(completion.id) or reply.id,
         model=model_of(completion.model) or reply.model,
-        usage=read_usage(counts, completion.timings, completion.service_tier) or reply.usage,
+        usage=read_usage(counts, completion.timings, tier) or reply.usage,
         lead=text_of(message.content) or "",
         call_id=text_of(message.tool_calls[0].id) if message.tool_calls else None,
         reasoned=bool(message.reasoning_content or message.reasoning),
-        served=routed_to(completion.provider) or reply.served,
+        served=tuple(served.values()),
         error=error_type(completion.error or choice.error) or reply.error,
     )
 

@@ -173,8 +173,14 @@ def _usage(counts: Json, before: Usage | None = None) -> Usage | None:
         written,
         count(counts.get("output_tokens"), before and before.output),
         min(long or 0, written or 0),
-        "fast" if counts.get("speed") == "fast" else before.tier if before else None,
+        _tier(counts) or (before.tier if before else None),
     )
+
+
+def _tier(counts: Json) -> str | None:
+    """A batch's discount is applied apart from any tier."""
+    named = (counts.get("speed"), counts.get("service_tier"))
+    return next((label(name) for name in named if name not in (None, "standard", "batch")), None)
 
 
 def _add(total: Usage, more: Usage) -> Usage:
