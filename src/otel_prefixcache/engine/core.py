@@ -12,6 +12,7 @@ from otel_prefixcache.engine.verdict.expectation import seconds_between
 from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.model.prompt import Prompt
+from otel_prefixcache.model.scratch import Scratch
 from otel_prefixcache.model.state import Sent, SessionState
 from otel_prefixcache.model.turn import Turn, Verdict
 from otel_prefixcache.wire import Unreadable, read_prompt
@@ -80,7 +81,9 @@ class Engine:
             if prompt:
                 hashes = layer_hashes(prompt, shared_key(self._hash_key, exchange.secret))
             if prompt and not error:
-                taken = self._tracker.judge(_answered(exchange, prompt), self._readable(unfinished))
+                call = _answered(exchange, prompt)
+                with Scratch():
+                    taken = self._tracker.judge(call, self._readable(unfinished))
                 verdict, reply = taken.verdict, taken.reply
                 if on_state:
                     on_state(taken.state)

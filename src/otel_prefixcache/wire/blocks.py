@@ -228,6 +228,8 @@ class WireBlock(Struct, frozen=True):
         if type(old) is dict and type(new) is dict and words.kind_of(old) == words.kind_of(new):
             old_fields, new_fields = (words.canonical(v, nested=nested) for v in (old, new))
             for key in map(camel_case if words.either_case else str, (*new, *old)):
-                if encode(old_fields.get(key)) != encode(new_fields.get(key)):
+                before, after = old_fields.get(key), new_fields.get(key)
+                # Equal values may still be written differently, as with another order of keys.
+                if before != after or (type(before) is not str and encode(before) != encode(after)):
                     return key if key in words.public_fields or key in words.user_json else None
         return None

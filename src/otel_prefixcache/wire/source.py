@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from otel_prefixcache.model.prompt import ROLES, ROW_BYTES, TOOL, column
+from otel_prefixcache.model.scratch import once_per_call
 from otel_prefixcache.wire.blocks import Part, WireBlock, decode
 from otel_prefixcache.wire.dialect import Aside, RequestFormat
 from otel_prefixcache.wire.fields import Split, items_of, setting_values, small_fields, split
@@ -19,7 +20,7 @@ class Layout(NamedTuple):
     gap: int  # bytes between one message and the next
 
 
-class RequestBody(Struct, frozen=True, gc=False):
+class RequestBody(Struct, frozen=True, eq=False, gc=False):
     format: RequestFormat
     body: bytes
     rows: bytes  # the whole prompt's
@@ -32,6 +33,7 @@ class RequestBody(Struct, frozen=True, gc=False):
     def size(self) -> int:
         return len(self.body)
 
+    @once_per_call
     def block(self, index: int) -> WireBlock:
         in_head = index < self.head_bytes // ROW_BYTES
         path, part = self._in_head(index) if in_head else self._in_messages(index)
@@ -39,7 +41,7 @@ class RequestBody(Struct, frozen=True, gc=False):
         return WireBlock(path, vocabulary.without_credentials(part.value), vocabulary)
 
     def setting(self, path: str) -> str | None:
-        others, format = self._without_messages().others, self.format
+        others, format = self._fields().others, self.format
         values = setting_values(format, small_fields(format, others))
         for field, raw in zip(format.head, others, strict=False):
             if len(raw) and not field.itemwise and path.startswith(field.name):
@@ -47,22 +49,24 @@ class RequestBody(Struct, frozen=True, gc=False):
                 values |= {each.path: each.value for each in found if isinstance(each, Aside)}
         return format.vocabulary.as_text(values[path]) if path in values else None
 
-    def _without_messages(self) -> Split:
+    @once_per_call
+    def _fields(self) -> Split:
+        """The fields. The messages are left out if the layout is there to find them by."""
         body, layout = self.body, self.layout
         return split(self.format, body[: layout.start] + body[layout.stop :] if layout else body)
 
     def _in_head(self, index: int) -> tuple[str, Part]:
         tool_count = self.rows[: self.head_bytes][ROLES].count(TOOL)
-        fields = self._without_messages()
-        head = list(zip(self.format.head, fields.others, strict=False))
+        fields = self._fields()
+        head = list(enumerate(self.format.head))
         if index >= tool_count:
             head, index = head[1:], index - tool_count
-        for field, raw in head:
-            items = list(enumerate(items_of(field, raw)))
-            if field.itemwise and len(items) == tool_count:  # one tool each: no other is parsed
-                items, index = items[index : index + 1], 0
-            for number, item in items:
-                parts = [each for each in field.parts(decode(item)) if isinstance(each, Part)]
+        for which, field in head:
+            numbers = range(len(self._head_items(which)))
+            if field.itemwise and len(numbers) == tool_count:  # one tool each: no other is parsed
+                numbers, index = numbers[index : index + 1], 0
+            for number in numbers:
+                parts = self._head_parts(which, number)
                 if index < len(parts):
                     place = f"[{number}]" if field.itemwise else ""
                     name = next((s for s in fields.spellings if camel_case(s) == field.name), None)
@@ -70,19 +74,33 @@ class RequestBody(Struct, frozen=True, gc=False):
                 index -= len(parts)
         raise IndexError(index)
 
+    @once_per_call
+    def _head_items(self, which: int) -> list[Raw]:
+        return items_of(self.format.head[which], self._fields().others[which])
+
+    @once_per_call
+    def _head_parts(self, which: int, number: int) -> list[Part]:
+        found = self.format.head[which].parts(decode(self._head_items(which)[number]))
+        return [each for each in found if isinstance(each, Part)]
+
     def _in_messages(self, index: int) -> tuple[str, Part]:
         spans = column(self.rows, "span")[self.head_bytes // ROW_BYTES : index + 1].tolist()
         within = 0
         while not (span := spans.pop()):
             within += 1
         number, field = len(spans) - spans.count(0), self.format.messages_field
-        if layout := self.layout:
-            start = layout.start + sum(spans) + number * layout.gap
-            message, lone = decode(self.body[start : start + span]), None
-        else:
-            fields = split(self.format, self.body)
-            message, lone = decode(fields.messages[number]), fields.lone
-        part = [each for each in self.format.parts(message) if isinstance(each, Part)][within]
+        parts, lone = self._message(number, sum(spans), span)
+        part = parts[within]
         if lone is str:
             return field, part
         return f"{field}{part.path}" if lone else f"{field}[{number}]{part.path}", part
+
+    @once_per_call
+    def _message(self, number: int, spans_before: int, span: int) -> tuple[list[Part], type | None]:
+        if layout := self.layout:
+            start = layout.start + spans_before + number * layout.gap
+            message, lone = decode(memoryview(self.body)[start : start + span]), None
+        else:
+            fields = self._fields()
+            message, lone = decode(fields.messages[number]), fields.lone
+        return [each for each in self.format.parts(message) if isinstance(each, Part)], lone

@@ -13,7 +13,8 @@ from otel_prefixcache.engine.diff.changes import (
 )
 from otel_prefixcache.engine.diff.prints import change_since
 from otel_prefixcache.model.breaks import Break, Change, Layer
-from otel_prefixcache.model.prompt import ASSISTANT, DIGEST_BYTES, Prompt
+from otel_prefixcache.model.prompt import ASSISTANT, DIGEST_BYTES, Prompt, RequestText
+from otel_prefixcache.model.scratch import once_per_call
 
 _FEW_WORDS: Final = 0.1  # of a block
 _STAMP_CHARACTERS: Final = 100  # what a few times and ids take up, however short their block
@@ -94,11 +95,16 @@ def describe(
         return Difference(later.path(later.end - 1) or "", None, change or "removed", None)
     if change == "added":
         return presence(new.path, None, new.text())
-    if old is None:
+    if not (old and earlier.source and later.source):
         change = change or _change_by_print(earlier, at, later, there) or "edited"
         return Difference(new.path, None, change, None, 0.0 if change in MECHANICAL else 1.0)
-    difference = difference_of(new.contrast(old))
+    difference = _edit(earlier.source, at, later.source, there)
     return Difference(new.path, None, change, difference.excerpt) if change else difference
+
+
+@once_per_call
+def _edit(earlier: RequestText, at: int, later: RequestText, there: int) -> Difference:
+    return difference_of(later.block(there).contrast(earlier.block(at)))
 
 
 def slight_edit(earlier: Prompt, at: int, later: Prompt, there: int) -> Change | None:
@@ -108,12 +114,12 @@ def slight_edit(earlier: Prompt, at: int, later: Prompt, there: int) -> Change |
         return change if change in MECHANICAL else None
     if not (earlier.source and later.source and at < earlier.end and there < later.end):
         return None
-    old, new = earlier.source.block(at), later.source.block(there)
-    edit = difference_of(new.contrast(old))
+    edit = _edit(earlier.source, at, later.source, there)
     if edit.changed_share <= _FEW_WORDS:
         return edit.change
     if edit.change in ("timestamp", "identifier"):
         # A timestamp at the top of two otherwise different prompts does not make them one.
+        old, new = earlier.source.block(at), later.source.block(there)
         return edit.change if _mostly_kept(old.text(), new.text()) else None
     return edit.change if edit.change in MECHANICAL else None
 

@@ -3,6 +3,7 @@
 import json
 import re
 import zlib
+from itertools import islice
 from typing import Any, Final, NamedTuple
 
 import msgspec
@@ -43,7 +44,9 @@ _SPACES: Final = b" \t\r\n\f\v"
 _NUMBER_SIGNS: Final = b"0123456789.eE+-"
 _REACH: Final = 48  # how far around a difference a timestamp or id can stretch
 _WINDOW: Final = 2000  # characters; only so much of a change is taken apart word by word
+_LOOSE_WINDOW: Final = 10 * _WINDOW  # enough to fill one without its spaces
 _SAMPLED_ITEMS: Final = 8
+_FIRST_LOOK: Final = 256  # items; a search for a difference goes this far, then twice as far
 
 
 class Difference(NamedTuple):
@@ -56,7 +59,10 @@ class Difference(NamedTuple):
 
 def common_prefix(a: Any, b: Any) -> int:
     """The length of the common start of two strings, or of two byte strings."""
-    low, high = 0, min(len(a), len(b))
+    low, high, most = 0, _FIRST_LOOK, min(len(a), len(b))
+    while high < most and a[low:high] == b[low:high]:
+        low, high = high, 2 * high
+    high = min(high, most)
     while low < high:
         middle = (low + high + 1) // 2
         if a[low:middle] == b[low:middle]:
@@ -67,7 +73,10 @@ def common_prefix(a: Any, b: Any) -> int:
 
 
 def common_suffix(a: str, b: str, most: int) -> int:
-    low, high = 0, most
+    low, high = 0, _FIRST_LOOK
+    while high < most and a[-high : len(a) - low] == b[-high : len(b) - low]:
+        low, high = high, 2 * high
+    high = min(high, most)
     while low < high:
         middle = (low + high + 1) // 2
         if a[-middle : len(a) - low] == b[-middle : len(b) - low]:
@@ -110,13 +119,13 @@ def compare_text(path: str, old: str, new: str) -> Difference:
 
 
 def _classify(old: str, new: str, at: int, same_end: int) -> Change:
-    old_middle, new_middle = old[at : len(old) - same_end], new[at : len(new) - same_end]
     if change := _same_meaning(old, new, at, same_end):
         return change
     if _covers(_TIMESTAMP, old, at) and _covers(_TIMESTAMP, new, at):
         return "timestamp"
     if _is_identifier(old, at) and _is_identifier(new, at):
         return "identifier"
+    old_middle, new_middle = old[at : len(old) - same_end], new[at : len(new) - same_end]
     shrank = len(old_middle) > len(new_middle)
     if shrank and len(new_middle) <= 200 and _CUT_NOTICE.search(new_middle):
         return "truncated"
@@ -132,32 +141,58 @@ def _same_meaning(old: str, new: str, at: int, same_end: int) -> Change | None:
     # Widened, so that a word or number that the difference cuts through is seen whole.
     start, from_end = max(0, at - _REACH), max(0, same_end - _REACH)
     old_part, new_part = old[start : len(old) - from_end], new[start : len(new) - from_end]
-    old_dense, new_dense = (part.encode().translate(None, _SPACES) for part in (old_part, new_part))
-    if old_dense == new_dense:
+    if _same_without(_SPACES, old_part, new_part):
         return "whitespace"
     if max(len(old), len(new)) <= _WINDOW and (change := _same_json(old, new)):
         return change
-    old_words, new_words = (each.translate(None, _NUMBER_SIGNS) for each in (old_dense, new_dense))
-    if old_words == new_words:
-        texts = (dense[:_WINDOW].decode(errors="ignore") for dense in (old_dense, new_dense))
-        if _same_numbers(*texts):
+    if _same_without(_SPACES + _NUMBER_SIGNS, old_part, new_part):
+        starts = (
+            _without(_SPACES, part[:_LOOSE_WINDOW])[:_WINDOW] for part in (old_part, new_part)
+        )
+        if _same_numbers(*(each.decode(errors="ignore") for each in starts)):
             return "number_format"
-    if len(old_dense) == len(new_dense) and _same_items(old_part, new_part, old_dense, new_dense):
+    if _same_items(old_part, new_part):
         return "key_order" if _swaps_keys(old_part, new_part) else "reordered"
     if _unescaped(old_part[: 2 * _REACH], new_part[: 2 * _REACH]):
         return "whitespace"
     return None
 
 
-def _same_items(old: str, new: str, old_dense: bytes, new_dense: bytes) -> bool:
+def _without(ignored: bytes, text: str) -> bytes:
+    return text.encode().translate(None, ignored)
+
+
+def _same_without(ignored: bytes, old: str, new: str) -> bool:
+    """Long texts are gone through only if both of their ends agree."""
+    if len(old) > _WINDOW:
+        for end, holds in (
+            (slice(_FIRST_LOOK), bytes.startswith),
+            (slice(-_FIRST_LOOK, None), bytes.endswith),
+        ):
+            a, b = _without(ignored, old[end]), _without(ignored, new[end])
+            if not (holds(a, b) or holds(b, a)):
+                return False
+    return _without(ignored, old) == _without(ignored, new)
+
+
+def _same_items(old: str, new: str) -> bool:
+    if len(old) > _WINDOW and not _keeps_sampled_items(old, new):
+        return False
+    old_dense, new_dense = _without(_SPACES, old), _without(_SPACES, new)
+    if len(old_dense) != len(new_dense):
+        return False
     if len(old) <= _WINDOW:
         return sorted(_LIST_ITEM.findall(old)) == sorted(_LIST_ITEM.findall(new))
     # The low half of Adler-32 is the sum of the bytes, which no order changes.
-    if (zlib.adler32(old_dense) ^ zlib.adler32(new_dense)) & 0xFFFF:
-        return False
+    return not (zlib.adler32(old_dense) ^ zlib.adler32(new_dense)) & 0xFFFF
+
+
+def _keeps_sampled_items(old: str, new: str) -> bool:
+    """Whether the longest few items around the first difference are anywhere in `new`."""
     at = common_prefix(old, new)
-    items = _LIST_ITEM.findall(old, max(0, at - _REACH), at + _WINDOW)[1 : _SAMPLED_ITEMS * 3]
-    return all(item in new for item in sorted(items, key=len)[-_SAMPLED_ITEMS:])
+    found = _LIST_ITEM.finditer(old, max(0, at - _REACH), at + _WINDOW)
+    items = sorted((each[0] for each in islice(found, 1, _SAMPLED_ITEMS * 3)), key=len)
+    return all(item in new for item in reversed(items[-_SAMPLED_ITEMS:]))
 
 
 def _unescaped(old: str, new: str) -> bool:

@@ -28,7 +28,7 @@ class Stretch(NamedTuple):
 
 def sketch(text: str) -> list[int]:
     """A few hashes, of which some are likely to be the same in a text that shares a long part."""
-    hashes = list(map(xxh3_64_intdigest, _pieces(text)))
+    hashes = list(map(xxh3_64_intdigest, _pieces(text, 0, len(text))))
     width = len(hashes) // _SAMPLES + 1
     edges = [xxh3_64_intdigest(edge.encode()) for edge in (text[:_EDGE], text[-_EDGE:])]
     return edges + [min(hashes[start : start + width]) for start in range(0, len(hashes), width)]
@@ -72,16 +72,17 @@ def shared_text(old: str, new: str) -> tuple[int, int]:
     """How many bytes the two begin with alike, and how many they share after that."""
     start = common_prefix(old, new)
     end = common_suffix(old, new, min(len(old), len(new)) - start)
-    old_middle, new_middle = old[start : len(old) - end], new[start : len(new) - end]
-    known, pieces = set(_pieces(old_middle)), _pieces(new_middle)
-    shared = sum([len(piece) for piece in pieces if piece in known])
-    middle = len(new_middle) * shared // max(1, sum(map(len, pieces)))
-    bytes_per_character = len(new.encode()) / max(1, len(new))
+    known, pieces = set(_pieces(old, start, len(old) - end)), _pieces(new, start, len(new) - end)
+    shared = sum(map(len, filter(known.__contains__, pieces)))
+    middle = (len(new) - end - start) * shared // max(1, sum(map(len, pieces)))
+    bytes_per_character = 1 if new.isascii() else len(new.encode()) / len(new)
     return int(start * bytes_per_character), int((middle + end) * bytes_per_character)
 
 
-def _pieces(text: str) -> list[bytes]:
-    if len(text) > 2 * _WINDOW:
-        text = text[:_WINDOW] + text[-_WINDOW:]
+def _pieces(text: str, start: int, stop: int) -> list[bytes]:
+    if stop - start > 2 * _WINDOW:
+        text = text[start : start + _WINDOW] + text[stop - _WINDOW : stop]
+    else:
+        text = text[start:stop]
     pieces = text.encode().translate(_CUTS).split(b"v")
     return [piece for piece in pieces if len(piece) >= _SHORTEST_PIECE]

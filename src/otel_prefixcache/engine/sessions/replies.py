@@ -8,6 +8,7 @@ from xxhash import xxh3_64_intdigest
 from otel_prefixcache.engine.sessions.keys import server_key
 from otel_prefixcache.model.prompt import Prompt, lead_of
 from otel_prefixcache.model.reply import Reply
+from otel_prefixcache.model.scratch import once_per_call
 from otel_prefixcache.model.state import ReplyPrint
 
 _RANDOM_ID: Final = 12  # characters; some servers count their call ids from zero in every session
@@ -33,16 +34,22 @@ def print_of(reply: Reply, prompt: Prompt) -> ReplyPrint:
 
 
 def phrases_in(text: str) -> set[int]:
-    return set(_phrases(text[:SEARCHED]))
+    return _distinct_phrases(text[:SEARCHED])
+
+
+@once_per_call
+def _distinct_phrases(text: str) -> set[int]:
+    return set(_phrases(text))
 
 
 def is_quoted(reply: ReplyPrint, phrases: set[int], *, loosely: bool = False) -> bool:
     """Half of its phrases are enough, since it may have been trimmed. `loosely`, a few are."""
-    found = sum(phrase in phrases for phrase in reply.phrases)
+    found = sum(map(phrases.__contains__, reply.phrases))
     return 2 * found >= len(reply.phrases) > 0 or (loosely and found >= _FEW_PHRASES)
 
 
 def _phrases(text: str) -> list[int]:
     """A hash for each three words in a row."""
-    words = list(map(xxh3_64_intdigest, _WORD.findall(text.lower().encode())))
-    return [a ^ b >> 1 ^ c >> 2 for a, b, c in zip(words, words[1:], words[2:], strict=False)]
+    words = _WORD.findall(text.lower().encode())
+    threes = zip(words, words[1:], words[2:], strict=False)
+    return list(map(xxh3_64_intdigest, map(b" ".join, threes)))
