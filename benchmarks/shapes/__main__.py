@@ -14,6 +14,7 @@ from itertools import pairwise
 from statistics import median
 from time import process_time
 
+from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
@@ -40,17 +41,26 @@ class _TimedProvider(SimulatedProvider):
         return answer
 
 
-def _median_call(route, prompts):
+def _timed_calls(route, prompts):
+    """Makes one call for each step, and yields its seconds."""
     connect, method, arguments_of = ROUTES[route]
     provider = _TimedProvider(keep_calls=1)
-    client, seconds = connect(provider), []
+    client = connect(provider)
     for prompt, following in pairwise(prompts):
         arguments, provider.spent = arguments_of(prompt), 0.0
         provider.script(*following.texts[-2:-1])  # the reply that the next turn holds
         start = process_time()
         method(client)(**arguments)
-        seconds.append(process_time() - start - provider.spent)
-    return median(seconds[_WARM_UP:])
+        yield process_time() - start - provider.spent
+
+
+def _pairs(route, prompts):
+    """Each call is made recorded and then unrecorded, so that a busy machine slows both alike."""
+    unrecorded = _timed_calls(route, prompts)
+    for recorded in _timed_calls(route, prompts):
+        with suppress_instrumentation():
+            bare = next(unrecorded)
+        yield bare, recorded - bare
 
 
 def measure(route, shape, scale):
@@ -58,7 +68,7 @@ def measure(route, shape, scale):
     prompts = [SHAPES[shape](turn, scale) for turn in range(_WARM_UP + _TIMED + 1)]
     exporter, tracer_provider = InMemorySpanExporter(), TracerProvider()
     tracer_provider.add_span_processor(SimpleSpanProcessor(exporter))
-    bare, instrumentor = _median_call(route, prompts), PrefixCacheInstrumentor()
+    instrumentor = PrefixCacheInstrumentor()
     meter_provider = MeterProvider([InMemoryMetricReader()])
     instrumentor.instrument(
         tracer_provider=tracer_provider, meter_provider=meter_provider, strict=True
@@ -66,10 +76,13 @@ def measure(route, shape, scale):
     try:
         # Without a name, a history in which every message changes would not be compared at all.
         with session(shape) if len(prompts[-1].texts) > 1 else nullcontext():
-            added = _median_call(route, prompts) - bare
+            pairs = list(_pairs(route, prompts))[_WARM_UP:]
     finally:
         instrumentor.uninstrument()
-    last = exporter.get_finished_spans()[-1].attributes
+    spans = exporter.get_finished_spans()
+    assert len(spans) == _WARM_UP + _TIMED, "one call of each pair is to be recorded"
+    bare, added = map(median, zip(*pairs, strict=True))
+    last = spans[-1].attributes
     return bare, added, last.get("prefixcache.miss.cause") or last["prefixcache.outcome"]
 
 

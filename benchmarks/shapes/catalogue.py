@@ -55,6 +55,30 @@ def time_and_id_around_100KB(turn, scale):
 
 
 @shape
+def times_around_100KB(turn, scale):
+    system = f"It is {_time(turn)}.\n{prose(1, 100_000 * scale)}\nAs of {_time(turn)}"
+    return Prompt(system, [f"Question {turn}"])
+
+
+@shape
+def indent_of_100KB_changes(turn, scale):
+    return Prompt(prose(1, 100_000 * scale).replace("\n", "\n" + " " * turn), ["Question"])
+
+
+@shape
+def prices_in_a_50KB_table(turn, scale):
+    prices = random.Random(turn)
+    rows = (f"{n},{prices.randrange(100, 999)}.5,{n % 7}" for n in range(4000 * scale))
+    return Prompt(RULES, ["\n".join(rows) + "\nWhich is the cheapest?"])
+
+
+@shape
+def edits_in_500_messages(turn, scale):
+    texts = _chat(250 * scale + turn, lambda n: f"Note {n}" + " (read)" * ((n + turn) % 20 == 0))
+    return Prompt(RULES, texts)
+
+
+@shape
 def documents_reordered(turn, scale):
     documents = [f"<doc>{prose(n, 1000)}</doc>" for n in range(21 * scale)]
     random.Random(turn).shuffle(documents)
