@@ -1,5 +1,6 @@
 import gzip
 import json
+import lzma
 import random
 import re
 import tracemalloc
@@ -9,7 +10,7 @@ import pytest
 from otel_prefixcache.cli import commands
 from otel_prefixcache.engine.verdict.replay import lineage
 from otel_prefixcache.logs import documents, files, readers
-from otel_prefixcache.logs.captures import timeline
+from otel_prefixcache.logs.captures import spool
 from otel_prefixcache.settings import Settings
 from tests.captures.recorders import (
     EPOCH,
@@ -260,7 +261,7 @@ def test_a_yaml_tag_runs_nothing(report, calls):
 def test_memory_does_not_grow_with_the_prompts_read(tmp_path, monkeypatch, write):
     """Each fixed budget is made small, so that a small file passes it."""
     monkeypatch.setattr(lineage, "_MEMORY", 1_000_000)
-    monkeypatch.setattr(timeline, "_IN_MEMORY", 1000)
+    monkeypatch.setattr(spool, "_IN_MEMORY", 1000)
     monkeypatch.setattr(documents, "_STRIDE", 1000)
     monkeypatch.setattr(files, "_HEAD_CHARACTERS", 1000)
     reply = json.dumps({"content": [], "usage": {"input_tokens": 9}})
@@ -293,3 +294,12 @@ def test_real_traffic_reads_the_same_in_every_layout(report, recorded, name):
     assert results[0]["totals"]["coverage"]["tokens"] > 0.7 * len(calls)
     assert "unreadable_request" not in results[0]["verdict"]["not_judged"]
     assert [outline(result)[::2] for result in results] == [outline(results[0])[::2]] * 3
+
+
+def test_requests_that_wait_on_disk_cannot_be_read_there(report, calls, tmp_path, monkeypatch):
+    in_memory, kept = report.json(har(calls)), tmp_path / "spool"
+    monkeypatch.setattr(spool, "_IN_MEMORY", len(calls[0].request))
+    monkeypatch.setattr(spool.tempfile, "TemporaryFile", lambda: kept.open("w+b"))
+    assert report.json(har(calls)) == in_memory
+    # Text, or a key stream that was used twice, would pack well.
+    assert len(lzma.compress(kept.read_bytes(), preset=0)) > kept.stat().st_size > 10_000

@@ -1,6 +1,6 @@
 """Puts the calls of all captures in time order, then has them judged."""
 
-import tempfile
+from contextlib import closing
 from pathlib import Path
 from typing import Final
 
@@ -8,21 +8,20 @@ from msgspec import Struct, json
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from otel_prefixcache.logs.captures.spool import Spool, Ticket
 from otel_prefixcache.logs.collector import Collector
-from otel_prefixcache.logs.files import DECODE_ERRORS, naming
+from otel_prefixcache.logs.files import DECODE_ERRORS
 from otel_prefixcache.logs.http_calls import HttpCall
 from otel_prefixcache.logs.recording import Recording
 from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.settings import Settings
 
-_IN_MEMORY: Final = 64 << 20  # bytes of requests; more wait in a file that has no name
 _SAMPLE: Final = 16  # requests, which show whether a file's keys were sorted
 
 
 class _Waiting(Struct, gc=False):
     exchange: Exchange  # without its request
-    offset: int
-    length: int
+    request: Ticket
     duration: float | None
     order: float | None  # when it started, or else the call before it in its file
 
@@ -31,7 +30,7 @@ class Timeline:
     """Recorders write a call when it ends, and files come in any order."""
 
     def __init__(self) -> None:
-        self._requests = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        self._requests = Spool()
         self._seen: set[tuple[str, float, int]] = set()
         self._file: list[_Waiting] = []
         self._sorted_keys = True  # the file's recorder sorts them
@@ -53,11 +52,7 @@ class Timeline:
             self._sorted_keys = call.parsed and _has_sorted_keys(request)
         order = started or (self._file[-1].order if self._file else None)
         without = replace(exchange, request=None)
-        self._file.append(
-            _Waiting(without, self._requests.tell(), len(request), call.duration, order)
-        )
-        with naming(Path(tempfile.gettempdir())):
-            self._requests.write(request)
+        self._file.append(_Waiting(without, self._requests.put(request), call.duration, order))
         return True
 
     def end_file(self, path: Path) -> None:
@@ -71,12 +66,11 @@ class Timeline:
 
     def judge(self, settings: Settings, recording: Recording) -> None:
         doubtful = 0
-        with self._requests, naming(Path(tempfile.gettempdir())):
+        with closing(self._requests):
             for (_, sorted_keys), calls in self._groups.items():
                 collector = Collector(settings, recording)
                 for call in sorted(calls, key=lambda call: call.order or 0):
-                    self._requests.seek(call.offset)
-                    request = self._requests.read(call.length) or None
+                    request = self._requests.get(call.request) or None
                     turn = collector.take(replace(call.exchange, request=request))
                     if turn.duration is None and call.duration:
                         recording.calls[-1] = replace(turn, duration=call.duration)
