@@ -303,3 +303,26 @@ def test_requests_that_wait_on_disk_cannot_be_read_there(report, calls, tmp_path
     assert report.json(har(calls)) == in_memory
     # Text, or a key stream that was used twice, would pack well.
     assert len(lzma.compress(kept.read_bytes(), preset=0)) > kept.stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("spell", [jsonl, json.dumps, lambda each: json.dumps(each, indent=1)])
+def test_entries_taken_out_of_a_har_are_read_as_in_it(report, calls, spell):
+    entries = json.loads(har(calls))["log"]["entries"]
+    assert report.json(spell(entries)) == report.json(har(calls))
+
+
+def test_a_hars_other_traffic_may_have_any_shape(report, calls):
+    document = json.loads(har(calls))
+    document["log"]["entries"] += [
+        {"startedDateTime": "", "request": {"url": "data:,"}},
+        {"startedDateTime": "", "request": {"url": "http://a/b", "postData": ""}, "timings": []},
+    ]
+    assert report.json(json.dumps(document)) == report.json(har(calls))
+
+
+def test_a_har_entry_with_no_response_is_a_failed_call(report, calls):
+    document = json.loads(har(calls))
+    document["log"]["entries"][-1]["response"] = {"status": 0}
+    failed = report.json(json.dumps(document))
+    del document["log"]["entries"][-1]["response"]
+    assert report.json(json.dumps(document)) == failed != report.json(har(calls))

@@ -208,6 +208,8 @@ class _Reader:
             raise as_log
         elif formats.BUNDLE_KEY in keys:
             formats.each_in_bundle(text, self._take_call)
+        elif "request" in keys and formats.HAR_KEY in keys:
+            self._take_entry(json.loads(text))  # taken out of its HAR, as by jq
         elif "request" in keys and ("response" in keys or "logged_at" in keys):
             self._take_call(formats.from_trace(text))
         elif "type" in keys and keys & _TRANSCRIPT_KEYS:

@@ -22,6 +22,7 @@ _LATEST_TIME: Final = 1e10  # seconds; a larger number is in milliseconds
 _WEBSOCKET: Final = 101  # the status that opens one
 _BLOB: Final = "__claude_tap_blob_ref__"
 BUNDLE_KEY: Final = "__claude_tap_compact_trace__"
+HAR_KEY: Final = "startedDateTime"
 _NULL: Final = Raw(b"null")
 
 
@@ -50,10 +51,14 @@ class _Message(Struct):
     duration: Any = None
 
 
+class _Addressed(Struct):
+    request: dict[str, Any]
+
+
 class _Entry(Struct):
     request: _Message
     response: _Message | None
-    started: Any = field(default=None, name="startedDateTime")
+    started: Any = field(default=None, name=HAR_KEY)
     time: Any = None
     timings: dict[str, Any] | None = None
     recorded_at: Any = None
@@ -85,6 +90,13 @@ _decode_traced: Final = msgspec.json.Decoder(_Traced, strict=False).decode
 
 def from_entry(value: Any) -> HttpCall | None:
     """An entry of a HAR, or an interaction of a cassette."""
+    is_har = isinstance(value, dict) and HAR_KEY in value
+    if is_har:
+        # Browsers save other traffic in many shapes, and a pending request with no response.
+        url = msgspec.convert(value, _Addressed).request.get("url")
+        if not (isinstance(url, str) and urls.recognise(url)):
+            return None
+        value = {"response": None} | value
     entry = msgspec.convert(value, _Entry)
     request, response = entry.request, entry.response or _Message()
     target = urls.recognise(request.url or request.uri or "")
@@ -97,7 +109,7 @@ def from_entry(value: Any) -> HttpCall | None:
         response_headers=_headers(response.headers),
         status=_status(response),
     )
-    if "startedDateTime" in value or request.post_data:
+    if is_har or request.post_data:
         _fill_from_har(call, entry, response)
     else:
         _fill_from_cassette(call, entry, response)
