@@ -326,3 +326,10 @@ def test_a_har_entry_with_no_response_is_a_failed_call(report, calls):
     failed = report.json(json.dumps(document))
     del document["log"]["entries"][-1]["response"]
     assert report.json(json.dumps(document)) == failed != report.json(har(calls))
+
+
+def test_a_line_that_has_lost_both_ends_costs_only_itself(report, calls):
+    lines = claude_trace(calls).splitlines()
+    lines[1] = lines[1][5:200]
+    assert report.json("\n".join(lines))["totals"]["turns"] == len(calls) - 1
+    assert "line 2: skipped, because it is cut short" in report.err

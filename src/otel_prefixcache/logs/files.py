@@ -175,10 +175,10 @@ def _is_malformed(text: str) -> bool:
 
 
 def _is_part_of_an_object(text: str) -> bool:
-    """A killed writer leaves the start of a line. Writers that share a file also leave ends."""
+    """A killed writer leaves the start of a line. Writers that share a file leave any part."""
     if text.startswith("{"):
         return text.lstrip("{" + PADDING)[:1] in ('"', "")
-    return text.endswith("}")
+    return text.endswith("}") or '":' in text
 
 
 def _take_appended(torn: str, sample: str, take: Callable[[str], None]) -> bool:
