@@ -227,6 +227,44 @@ def test_other_kinds_of_body_and_address(server, url, exchanges):
     assert [each.request for each in exchanges] == [body] * 7
 
 
+def test_httpx_bodies_that_are_not_bytes_and_gzipped_bodies_are_read(server, url, exchanges):
+    body = encoded(MESSAGES.request)
+    sized, packed = {"content-length": str(len(body))}, {"content-encoding": "gzip"}
+
+    async def scenario():
+        with httpx.Client(verify=NO_TLS) as client:
+            client.post(url, content=io.BytesIO(body))
+            client.post(url, content=[body[:9], body[9:]], headers=sized)
+            client.post(url, content=gzip.compress(body, mtime=0), headers=packed)
+        requests.post(url, data=gzip.compress(body, mtime=0), headers=packed)
+
+    compare(server, scenario, MESSAGES.answer, calls=4)
+    assert [each.request for each in exchanges] == [body] * 4
+
+
+@pytest.mark.parametrize(("header", "calls"), [("Anthropic-Version", 2), ("Other-Version", 0)])
+@pytest.mark.filterwarnings("error")
+def test_an_unread_body_on_a_shared_path_is_told_by_its_header(server, url, header, calls):
+    body = encoded(MESSAGES.request)
+    headers = {header: "2023-06-01", "content-length": str(len(body))}
+
+    class AsyncFile:
+        async def seekable(self):
+            return True
+
+        async def __aiter__(self):
+            yield body
+
+    async def scenario():
+        async with httpx.AsyncClient(verify=NO_TLS) as client:
+            await client.post(url, content=AsyncFile(), headers=headers)
+        async with aiohttp.ClientSession(headers=headers) as session:
+            await (await session.post(url, data=AsyncFile())).read()
+
+    recording = compare(server, scenario, MESSAGES.answer, calls=calls)
+    assert [tokens_of(span) for span in recording.spans] == [TOKENS] * calls
+
+
 def test_a_body_that_can_be_read_only_once_is_left_to_the_library():
     def answer(request):
         assert request.read() == encoded(CHAT.request)

@@ -4,7 +4,10 @@ A call may pass through several hooked layers, as LiteLLM's do through httpx and
 outermost takes it, and holds a claim that makes the others let it by.
 """
 
+import gzip
+import io
 import json
+import zlib
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from functools import partial
@@ -21,10 +24,14 @@ from otel_prefixcache.capture.patches import Method, Patches, Wrap
 from otel_prefixcache.capture.peers import Peer, is_alone, is_suppressed
 from otel_prefixcache.capture.recorder import Recorder
 from otel_prefixcache.wire import reply_reader, urls
+from otel_prefixcache.wire.streams import MAX_EVENT_BYTES
 
 Headers = Iterable[tuple[str | bytes, str | bytes]]
 
 _PEEK_BYTES: Final = 64
+_GZIP_MAGIC: Final = b"\x1f\x8b"
+_OWN_HOSTS: Final = ("api.anthropic.com", "api.openai.com")
+_OF_ANTHROPIC: Final = frozenset((b"anthropic-version",))
 _OF_REQUEST: Final = KEY_HEADERS | urls.REQUEST_HEADERS
 _OF_RESPONSE: Final = urls.RESPONSE_HEADERS | {b"content-type"}
 
@@ -56,7 +63,7 @@ class HttpCall(OpenCall):
     def describe_request(self, body: bytes | None, headers: Headers) -> None:
         call = self.call
         self._headers = _picked(headers, _OF_REQUEST)
-        call.body = body or call.body
+        call.body = _unpacked(body) or call.body
         call.secret = secret_of(self._headers) or self._url_secret or None
         call.route = urls.route_with(self._target, self._headers, {})
 
@@ -109,15 +116,19 @@ class Adapter:
 
     def claim(self, url: str, body: bytes | None, headers: Headers | None = None) -> Claim | None:
         """Without `headers`, the adapter says later when the request is being sent."""
-        call = self.open(url, body)
+        call = self.open(url, body, headers or ())
         if call and headers is not None:
             self.guarded(call.sending, body, headers)
         return Claim(self, call) if call else None
 
-    def open(self, url: str, body: bytes | None) -> HttpCall | None:
+    def open(self, url: str, body: bytes | None, headers: Headers = ()) -> HttpCall | None:
         """Starts a call, unless this POST is none. `body` is None if it cannot be read."""
         parent, target = context.get_current(), urls.recognise(url)
-        target = None if target is None or is_suppressed(parent) else target.for_body(body or b"")
+        if target is None or is_suppressed(parent):
+            return None
+        body = _unpacked(body)
+        vouched = body is None and _is_for_a_provider(target, headers)
+        target = target.for_body(body or b"") or (target if vouched else None)
         if target is None:
             return None
         alone = is_alone(self.peers, parent)
@@ -212,14 +223,33 @@ def is_model_url(url: str) -> bool:
     return urls.may_be_model_call(url.partition("?")[0])
 
 
+def _is_for_a_provider(target: urls.Target, headers: Headers) -> bool:
+    """For a path that other applications use too, when there is no body to tell by."""
+    if len(target.candidates) > 1:  # only the body says which API it is for
+        return False
+    host = target.server.address or ""
+    return bool(host in _OWN_HOSTS or urls.provider_of(host) or _picked(headers, _OF_ANTHROPIC))
+
+
+def _unpacked(body: bytes | None) -> bytes | None:
+    if body is None or not body.startswith(_GZIP_MAGIC):
+        return body
+    try:
+        return bytes_of(gzip.GzipFile(fileobj=io.BytesIO(body)))
+    except (OSError, EOFError, zlib.error):
+        return None
+
+
 def bytes_of(body: object) -> bytes | None:
     """A request's body, if reading it takes nothing from the library."""
     if isinstance(body, str):
         return body.encode(errors="replace")
     if isinstance(body, bytes | bytearray | memoryview):
         return bytes(body)
+    if isinstance(body, list | tuple) and all(isinstance(part, bytes) for part in body):
+        return b"".join(body)
     file: Any = body
-    if not (hasattr(file, "seekable") and file.seekable()):
+    if hasattr(file, "__aiter__") or not (hasattr(file, "seekable") and file.seekable()):
         return None
     position = file.tell()
     try:
@@ -227,7 +257,7 @@ def bytes_of(body: object) -> bytes | None:
         if not (bytes_of(file.read(_PEEK_BYTES)) or b"").lstrip().startswith(b"{"):
             return None
         file.seek(position)
-        return bytes_of(file.read())
+        return bytes_of(file.read(MAX_EVENT_BYTES))
     finally:
         file.seek(position)
 

@@ -1,5 +1,6 @@
 """aiohttp. Its replies are pushed into a buffer as they arrive, so that is where they are read."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from types import ModuleType
 from typing import Any
@@ -41,7 +42,12 @@ class Aiohttp(Adapter):
             return None
         value = options.get("json")
         body = _bytes_of(options.get("data")) if value is None else as_json(value)
-        return None if sdk_is_sending(body) else self.claim(url, body)
+        if sdk_is_sending(body):
+            return None
+        given = options.get("headers")
+        headers = [*session.headers.items(), *(given.items() if isinstance(given, Mapping) else ())]
+        call = self.open(url, body, headers)
+        return call and Claim(self, call)
 
     def listen(self, call: HttpCall, response: Any) -> bool:
         return call.answered(response.status, response.headers.items()) and tap_response(

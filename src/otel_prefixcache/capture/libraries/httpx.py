@@ -4,7 +4,7 @@ from types import ModuleType
 from typing import Any, Final
 
 from otel_prefixcache.capture.client import sdk_is_sending
-from otel_prefixcache.capture.http_call import Adapter, Claim, HttpCall
+from otel_prefixcache.capture.http_call import Adapter, Claim, HttpCall, bytes_of
 from otel_prefixcache.capture.peers import HTTP_PEERS
 from otel_prefixcache.capture.taps import headers_of, tap
 from otel_prefixcache.wire.urls import may_be_model_call
@@ -32,6 +32,7 @@ class Httpx(Adapter):
         if sdk_is_sending(body, client):
             claim: Claim | None = Claim()
         else:
+            body = body or bytes_of(getattr(request.stream, "_stream", None))
             claim = self.claim(str(request.url), body, request.headers.raw)
         if claim and type(client._transport).__name__ in _APPLICATION_TRANSPORTS:
             claim.held = False
