@@ -55,6 +55,7 @@ class _Installation:
     """All that one `instrument()` does to the process."""
 
     def __init__(self, settings: Settings, options: dict[str, Any]) -> None:
+        self.options = options
         emitter = Emitter(settings, options.get("tracer_provider"), options.get("meter_provider"))
         recorder = self.recorder = Recorder(settings, emitter, options.get("clock"))
         patches = self._patches = Patches()
@@ -99,8 +100,8 @@ class _Installation:
             if name not in _OVER_HTTP:
                 unknown = observers.Unseen(package, "upgrade otel-prefixcache")
                 self.recorder.errors.guarded("telemetry", observers.notify_unseen, unknown)
-        # Now, so that no call waits for it. Observers price the calls themselves.
-        if not observers.subscribed or self.recorder.emitter.is_exporting():
+        # Now, so that no call waits for it, even if the program sets its providers later.
+        if not sdk_is_disabled():
             self.recorder.errors.guarded("prices", self.recorder.prices.load)
 
     def remove(self) -> None:
@@ -130,6 +131,15 @@ def _install(options: dict[str, Any]) -> None:
         if settings.strict:
             raise
         _log.exception("otel-prefixcache could not start, so model calls are not recorded.")
+
+
+def rest_if_unneeded() -> None:
+    """Under OTEL_SDK_DISABLED, the hooks stay only while something observes."""
+    global _installed
+    if _installed and sdk_is_disabled() and not observers.subscribed:
+        installed, _installed = _installed, None
+        installed.remove()
+        observers.on_subscribe = partial(_install, installed.options)
 
 
 # Import hooks and fork handlers cannot be taken back. So each is set once, holds nothing, and

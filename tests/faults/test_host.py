@@ -12,7 +12,7 @@ import wrapt
 
 from otel_prefixcache.engine import core
 from otel_prefixcache.telemetry import observers
-from otel_prefixcache.testing import SimulatedProvider
+from otel_prefixcache.testing import PrefixGuard, SimulatedProvider
 from tests.calls.harness import instrumented
 from tests.calls.test_lifecycle import sdk_members
 from tests.support.programs import child_env, run
@@ -146,6 +146,27 @@ def test_a_disabled_sdk_turns_everything_off(monkeypatch, caplog, value):
         ask()
         assert sdk_members() == before
     assert not [record for record in caplog.records if record.name == "otel_prefixcache"]
+
+
+def test_a_disabled_sdk_holds_again_after_a_guard(monkeypatch):
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+    before = sdk_members()
+    with instrumented():
+        for _ in range(2):
+            with PrefixGuard():
+                ask()
+                assert sdk_members() != before
+            assert sdk_members() == before
+
+
+def test_prices_are_ready_for_providers_that_an_observed_program_sets_later():
+    program = """if True:
+        import sys, httpx
+        from otel_prefixcache.cli.run.watch import watch
+        watch(print)
+        print("genai_prices" in sys.modules)
+    """
+    assert run(sys.executable, "-c", program, env=child_env()).stdout.split() == ["True"]
 
 
 def test_an_observer_needs_no_sdk(monkeypatch):

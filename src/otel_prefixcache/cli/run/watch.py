@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from otel_prefixcache.instrumentor import PrefixCacheInstrumentor
+from otel_prefixcache.instrumentor import PrefixCacheInstrumentor, rest_if_unneeded
 from otel_prefixcache.telemetry import observers
 
 
@@ -11,8 +11,6 @@ def watch(observer: observers.Observer) -> Callable[[], None]:
     """Returns the function that leaves the process as it was found."""
     unsubscribe = observers.subscribe(observer)
     instrumentor = PrefixCacheInstrumentor()  # type: ignore[no-untyped-call]
-    if instrumentor.is_instrumented_by_opentelemetry:
-        return unsubscribe
 
     def step_aside() -> None:
         if vars(instrumentor).pop("instrument", None) and (
@@ -28,8 +26,14 @@ def watch(observer: observers.Observer) -> Callable[[], None]:
 
     def stop() -> None:
         step_aside()
-        unsubscribe()
+        leave()
 
+    def leave() -> None:
+        unsubscribe()
+        rest_if_unneeded()
+
+    if instrumentor.is_instrumented_by_opentelemetry:
+        return leave
     instrumentor.instrument()
     vars(instrumentor)["instrument"] = instrument_for_the_program
     return stop
