@@ -297,10 +297,10 @@ def test_real_traffic_reads_the_same_in_every_layout(report, recorded, name):
 
 
 def test_requests_that_wait_on_disk_cannot_be_read_there(report, calls, tmp_path, monkeypatch):
-    in_memory, kept = report.json(har(calls)), tmp_path / "spool"
+    in_memory, kept = outline(report.json(har(calls))), tmp_path / "spool"
     monkeypatch.setattr(spool, "_IN_MEMORY", len(calls[0].request))
     monkeypatch.setattr(spool.tempfile, "TemporaryFile", lambda: kept.open("w+b"))
-    assert report.json(har(calls)) == in_memory
+    assert outline(report.json(har(calls))) == in_memory
     # Text, or a key stream that was used twice, would pack well.
     assert len(lzma.compress(kept.read_bytes(), preset=0)) > kept.stat().st_size > 10_000
 
@@ -308,7 +308,7 @@ def test_requests_that_wait_on_disk_cannot_be_read_there(report, calls, tmp_path
 @pytest.mark.parametrize("spell", [jsonl, json.dumps, lambda each: json.dumps(each, indent=1)])
 def test_entries_taken_out_of_a_har_are_read_as_in_it(report, calls, spell):
     entries = json.loads(har(calls))["log"]["entries"]
-    assert report.json(spell(entries)) == report.json(har(calls))
+    assert outline(report.json(spell(entries))) == outline(report.json(har(calls)))
 
 
 def test_a_hars_other_traffic_may_have_any_shape(report, calls):
@@ -317,15 +317,16 @@ def test_a_hars_other_traffic_may_have_any_shape(report, calls):
         {"startedDateTime": "", "request": {"url": "data:,"}},
         {"startedDateTime": "", "request": {"url": "http://a/b", "postData": ""}, "timings": []},
     ]
-    assert report.json(json.dumps(document)) == report.json(har(calls))
+    assert outline(report.json(json.dumps(document))) == outline(report.json(har(calls)))
 
 
 def test_a_har_entry_with_no_response_is_a_failed_call(report, calls):
     document = json.loads(har(calls))
     document["log"]["entries"][-1]["response"] = {"status": 0}
-    failed = report.json(json.dumps(document))
+    failed = report.json(json.dumps(document))["verdict"]
     del document["log"]["entries"][-1]["response"]
-    assert report.json(json.dumps(document)) == failed != report.json(har(calls))
+    assert report.json(json.dumps(document))["verdict"] == failed
+    assert sum(failed["not_judged"].values()) == 1
 
 
 def test_a_line_that_has_lost_both_ends_costs_only_itself(report, calls):

@@ -238,7 +238,7 @@ def test_httpx_bodies_that_are_not_bytes_and_gzipped_bodies_are_read(server, url
             client.post(url, content=gzip.compress(body, mtime=0), headers=packed)
         requests.post(url, data=gzip.compress(body, mtime=0), headers=packed)
 
-    compare(server, scenario, MESSAGES.answer, calls=4)
+    compare(server, scenario, document(MESSAGES.reply), calls=4)
     assert [each.request for each in exchanges] == [body] * 4
 
 

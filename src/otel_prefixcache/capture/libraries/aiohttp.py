@@ -47,7 +47,7 @@ class Aiohttp(Adapter):
         given = options.get("headers")
         headers = [*session.headers.items(), *(given.items() if isinstance(given, Mapping) else ())]
         call = self.open(url, body, headers)
-        return call and Claim(self, call)
+        return Claim(self, call) if call else None
 
     def listen(self, call: HttpCall, response: Any) -> bool:
         return call.answered(response.status, response.headers.items()) and tap_response(
