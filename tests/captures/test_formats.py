@@ -326,7 +326,7 @@ def test_a_har_entry_with_no_response_is_a_failed_call(report, calls):
     failed = report.json(json.dumps(document))["verdict"]
     del document["log"]["entries"][-1]["response"]
     assert report.json(json.dumps(document))["verdict"] == failed
-    assert sum(failed["not_judged"].values()) == 1
+    assert failed["not_judged"]["failed"] == 1
 
 
 def test_a_line_that_has_lost_both_ends_costs_only_itself(report, calls):
