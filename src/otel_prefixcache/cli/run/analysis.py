@@ -27,6 +27,8 @@ class Analysis:
     def take(self, event: Event) -> None:
         if event.task:
             self.recording.tasks.append(event.task)
+        if event.batch:
+            self.recording.calls.append(event.batch)
         if event.unseen:
             self.unseen.add(event.unseen)
         if not event.exchange:

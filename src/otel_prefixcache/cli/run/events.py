@@ -8,16 +8,17 @@ from otel_prefixcache.cli.blame.origin import Origin
 from otel_prefixcache.engine.pricing.prices import Price
 from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.exchange import Exchange
-from otel_prefixcache.model.turn import Task
+from otel_prefixcache.model.turn import Task, Turn
 from otel_prefixcache.telemetry.observers import Observation, Unseen
 
 _MOST_UNFINISHED = 3  # each is a whole request, and the likeliest comes first
 
 
 class Event(Struct, frozen=True, kw_only=True):
-    """A finished call, the end of a task, or a library whose calls cannot be seen."""
+    """A finished call or batch, the end of a task, or a library whose calls cannot be seen."""
 
     task: Task | None = None
+    batch: Turn | None = None  # one model's results in a batch file, summed and priced
     unseen: Unseen | None = None
     exchange: Exchange | None = None
     unfinished: tuple[Exchange, ...] = ()  # streams left open that this call may follow
@@ -27,9 +28,11 @@ class Event(Struct, frozen=True, kw_only=True):
     cache_rules: dict[str, Rules] = {}
 
     @classmethod
-    def of(cls, seen: Observation | Task | Unseen) -> "Event":
+    def of(cls, seen: Observation | Task | Turn | Unseen) -> "Event":
         if isinstance(seen, Task):
             return cls(task=seen)
+        if isinstance(seen, Turn):
+            return cls(batch=seen)
         if isinstance(seen, Unseen):
             return cls(unseen=seen)
         return cls(

@@ -14,7 +14,7 @@ from otel_prefixcache.cli.blame.origin import Origin
 from otel_prefixcache.cli.run.channel import LENGTH, PATIENCE, SECRET_BYTES, Door
 from otel_prefixcache.cli.run.events import Event
 from otel_prefixcache.cli.run.hook import LOST_MARK
-from otel_prefixcache.model.turn import Task
+from otel_prefixcache.model.turn import Task, Turn
 from otel_prefixcache.telemetry.observers import Observation, Unseen
 
 _NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)
@@ -26,7 +26,7 @@ class Sender:
         self._folder = Path(folder)
         self._warned = False
 
-    def send(self, seen: Observation | Task | Unseen) -> None:
+    def send(self, seen: Observation | Task | Turn | Unseen) -> None:
         sent = False
         try:
             with suppress(OSError, ValueError, OverflowError):  # it cannot be put into bytes
