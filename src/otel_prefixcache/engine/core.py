@@ -1,9 +1,11 @@
 """The one way from an exchange to a turn, which every front end takes."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Final
 
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from otel_prefixcache.engine.hashes import layer_hashes, shared_key
 from otel_prefixcache.engine.pricing.prices import WINDOW_SHARES, PriceBook
@@ -19,6 +21,7 @@ from otel_prefixcache.wire import Unreadable, read_prompt
 from otel_prefixcache.wire.checkpoints import CheckpointReader
 
 MAX_NAME: Final = 256
+_MOST_FAILED: Final = 64
 
 
 def _raise(_stage: str, error: Exception) -> None:
@@ -45,6 +48,7 @@ class Engine:
         self._reader = CheckpointReader(memory * 2 // 7)
         self._tracker = Tracker(memory * 5 // 7, rules)
         self.memory = self._tracker.store
+        self._failed: deque[int] = deque(maxlen=_MOST_FAILED)  # requests that may be sent again
         self._hash_key = hash_key
         self._prices = prices
         self._on_error = on_error
@@ -80,10 +84,12 @@ class Engine:
             unreadable = prompt is None and exchange.request is not None
             if prompt:
                 hashes = layer_hashes(prompt, shared_key(self._hash_key, exchange.secret))
-            if prompt and not error:
-                call = _answered(exchange, prompt)
+            if prompt and error:
+                self._failed.append(_mark_of(exchange))
+            elif prompt:
+                answered = _answered(exchange, prompt, self._is_resent(exchange))
                 with Scratch():
-                    taken = self._tracker.judge(call, self._readable(unfinished))
+                    taken = self._tracker.judge(answered, self._readable(unfinished))
                 verdict, reply = taken.verdict, taken.reply
                 if on_state:
                     on_state(taken.state)
@@ -115,6 +121,9 @@ class Engine:
             self._on_error("prices", fault)
             return turn
 
+    def _is_resent(self, exchange: Exchange) -> bool:
+        return bool(exchange.resends or (self._failed and _mark_of(exchange) in self._failed))
+
     def _readable(self, exchanges: Iterable[Exchange]) -> Iterator[Answered]:
         return (_answered(each, prompt) for each in exchanges if (prompt := self.read(each)))
 
@@ -125,7 +134,11 @@ def name_of(exchange: Exchange, prompt: Prompt | None) -> str | None:
     return name and name[:MAX_NAME]
 
 
-def _answered(exchange: Exchange, prompt: Prompt) -> Answered:
+def _mark_of(exchange: Exchange) -> int:
+    return xxh3_64_intdigest(exchange.request or b"")
+
+
+def _answered(exchange: Exchange, prompt: Prompt, resent: bool = False) -> Answered:
     reply = exchange.reply
     began = exchange.first_token, exchange.answered, exchange.ended
     sent = Sent(
@@ -138,5 +151,6 @@ def _answered(exchange: Exchange, prompt: Prompt) -> Answered:
         else reply.lifetime,  # server tools write entries of their own
         served=reply.served,
         reasoned=reply.reasoned,
+        resent=resent,
     )
     return Answered(sent, reply, name_of(exchange, prompt))

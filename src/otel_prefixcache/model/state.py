@@ -24,6 +24,7 @@ class Sent(Struct, frozen=True, kw_only=True, gc=False):
     served: tuple[Served, ...] = ()
     reasoned: bool = False
     renews_cache: bool = False  # it names a new cache in place of the one before
+    resent: bool = False  # an attempt at it failed, which may yet have written to the cache
 
 
 class Tokens(Struct, frozen=True, array_like=True, gc=False):
