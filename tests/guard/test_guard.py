@@ -1,7 +1,7 @@
 import json
 import re
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import anthropic
 import pydantic
@@ -10,7 +10,7 @@ import pytest
 from otel_prefixcache import PrefixCacheInstrumentor, session
 from otel_prefixcache.engine.verdict.causes import CAUSES
 from otel_prefixcache.telemetry import observers
-from otel_prefixcache.testing import PrefixGuard, SimulatedProvider, assert_prefix_stable
+from otel_prefixcache.testing import Failure, PrefixGuard, SimulatedProvider, assert_prefix_stable
 from tests.support.programs import ROOT, run
 
 OPTIONS = {"model": "claude-sonnet-5-5", "max_tokens": 9}
@@ -269,3 +269,17 @@ def test_the_manuals_examples_pass(tmp_path):
     examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     (tmp_path / "test_examples.py").write_text("\n".join(examples))
     assert "2 passed" in run(sys.executable, "-m", "pytest", "-q", cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_resent_failure_is_not_compared_with_itself(prefixcache, failures):
+    provider = SimulatedProvider()
+    provider.script(*[Failure(401)] * failures)
+    first, second = requests(turns=2)
+    for _ in range(2):
+        with suppress(anthropic.AuthenticationError):
+            provider.anthropic().messages.create(**first)
+    with pytest.raises(AssertionError, match=r"Nothing to compare.*1 that failed"):
+        prefixcache.assert_stable()
+    provider.anthropic().messages.create(**second)
+    prefixcache.assert_stable()

@@ -140,17 +140,27 @@ class PrefixGuard:
         """
         __tracebackhide__ = True
         engine = Engine()
-        sent = [(_request_only(each.exchange), each) for each in self._events if each.exchange]
+        sent = [(each.exchange, each) for each in self._events if each.exchange]
+        last_sent = {exchange.request: number for number, (exchange, _) in enumerate(sent, 1)}
+        # A request that failed and was sent again is one turn, which would only match itself.
+        turns = [
+            (number, _request_only(exchange), event)
+            for number, (exchange, event) in enumerate(sent, 1)
+            if not (
+                (exchange.error or exchange.reply.error) and last_sent[exchange.request] > number
+            )
+        ]
         calls = [
             (number, exchange, event, prompt)
-            for number, (exchange, event) in enumerate(sent, 1)
+            for number, exchange, event in turns
             if (prompt := engine.read(exchange))
         ]
         if len(calls) < 2:
-            unread = len(sent) - len(calls)
+            unread, resent = len(turns) - len(calls), len(sent) - len(turns)
             raise AssertionError(
                 f"Nothing to compare: saw {text.count(len(calls), 'model call')}"
                 + (f", and {unread:,} whose request could not be read" if unread else "")
+                + (f", and {resent:,} that failed and then went again unchanged" if resent else "")
                 + f". {_HOW_TO_BE_SEEN}"
             )
         breaks: list[_Found] = []
