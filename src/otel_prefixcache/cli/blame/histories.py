@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import Literal
 
 from otel_prefixcache.cli.blame.flow import Flow, Name, Step, called, parameters, stored
+from otel_prefixcache.wire import DIALECTS
 
+_MESSAGES_FIELDS = {dialect.request.messages_field for dialect in DIALECTS.values()}
 _HISTORY = re.compile(r"(?:^|_)(?:messages|msgs|history|conversation|transcript)$", re.IGNORECASE)
 _SAME_ITEMS = {"list", "tuple", "copy", "deepcopy", "reversed", "enumerate", "zip", "sorted"}
 _AN_ITEM = {"get", "items", "values", "loads", "dumps", "str", "dict", "model_dump", "split"}
@@ -57,7 +59,9 @@ class Histories:
         """Values that are a history if the name is one. With no name, they are in any case."""
         for node in step.nodes:
             match node:
-                case ast.keyword("messages" | "input" | "contents", value) | ast.Call(
+                case ast.keyword(field, value) if field in _MESSAGES_FIELDS:
+                    yield None, value, step
+                case ast.Call(
                     ast.Attribute(value, "append"), [ast.Dict([ast.Constant("role"), *_])]
                 ):
                     yield None, value, step

@@ -17,7 +17,6 @@ from otel_prefixcache.model.prompt import DIGEST_BYTES, MARK_LIFETIMES, ROW_BYTE
 
 _MEMORY: Final = 64 << 20
 _LOOKBACK: Final = 20  # blocks. The verdict, not this model, says when a lookback fell short
-_HASH_MASK: Final = 2**64 - 1
 
 
 class Outcome(NamedTuple):
@@ -52,7 +51,7 @@ class _Request:
         for path, (effect, value) in mended.frame.items():
             at = first_lost.get(effect, self.opening)
             if at < self.end and (path in minded or not effect.startswith("maybe")):
-                chain[at] ^= hash((path, value)) & _HASH_MASK
+                chain[at] ^= xxh3_64_intdigest(repr((path, value)).encode())
         self.chain = chain.tobytes()
 
     def key(self, blocks: int) -> int:

@@ -4,6 +4,7 @@ from collections import deque
 from typing import Final, NamedTuple
 
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from otel_prefixcache.engine.diff.blocks import question, reply_start, same_head
 from otel_prefixcache.engine.diff.heads import differ_by_accident, heads_related
@@ -106,7 +107,7 @@ def _is_answered_in(earlier: Prompt, later: Prompt) -> bool:
 
 
 def _head(prompt: Prompt) -> int:
-    return hash(prompt.digests_of(0, prompt.opening))
+    return xxh3_64_intdigest(prompt.digests_of(0, prompt.opening))
 
 
 def with_history(prompt: Prompt, earlier: Sent, index: int) -> Prompt:

@@ -25,7 +25,7 @@ def frame_of(prompt: Prompt) -> Frame:
         MODEL: ("scope", prompt.model),
         "endpoint": ("scope", route.endpoint),
         "workspace": ("scope", route.workspace),
-        "betas": ("history", frozenset((route.betas or "").split(","))),
+        "betas": ("history", sorted(set((route.betas or "").split(",")))),
     }
     return frame | {path: (s.effect, s.digest) for path, s in prompt.envelope.settings.items()}
 
