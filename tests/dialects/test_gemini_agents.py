@@ -3,6 +3,7 @@
 import pytest
 
 from otel_prefixcache.engine.core import Engine
+from otel_prefixcache.engine.verdict.rules import RuleBook
 from otel_prefixcache.report.conclusion import why_not_judged
 from tests.dialects.agents import FLASH, Watched, prose, run_gemini, run_interactions, stamp
 
@@ -14,7 +15,9 @@ def assert_healthy(provider):
     assert provider.misses == set()
     assert set(provider.column("pattern")) <= {"undetermined", "healthy"}
     assert provider.column("turn") == list(range(1, len(provider.turns) + 1))
-    assert not any(map(why_not_judged, provider.turns[1:]))
+    for turn in provider.turns[1:]:
+        unread = turn.verdict.outcome == "cold"
+        assert why_not_judged(turn, RuleBook()) == ("erratic_cache" if unread else None)
 
 
 def timestamp(turn, request, _):

@@ -108,3 +108,31 @@ def test_a_span_that_sums_a_batch_file_counts_as_its_results(report):
     totals = report.json([export(summed)])["totals"]
     assert (totals["turns"], totals["batch_turns"]) == (50_000, 50_000)
     assert (totals["input_tokens"], totals["cost_usd"]) == (5000, pytest.approx(0.025))
+
+
+def test_a_short_prompt_does_not_excuse_calls_that_failed(report):
+    assert report([export(*SHORT, *BLIND["failed"])], fail_on_miss=True).code == 2
+    assert report.out.startswith("Unknown: no call could be judged.")
+
+
+@pytest.mark.parametrize("basis", ["turn", "request", "head"])
+@pytest.mark.parametrize(
+    ("read", "unread", "code", "headline"),
+    [
+        (0, 9, 2, "Unknown: no call could be judged."),
+        (2, 9, 2, "Unknown: only 2 calls could be judged."),
+        (2, 8, 0, "No misses in the 2 calls judged."),
+        (9, 2, 0, "No misses in the 9 calls judged."),
+    ],
+)
+def test_what_an_erratic_cache_left_unread_is_not_judged(
+    report, basis, read, unread, code, headline
+):
+    reads = [8192] * read + [0] * unread
+    turns = [
+        span("s", turn, 9000, tokens, model="gemini-2.5-flash", basis=basis)
+        for turn, tokens in enumerate(reads, 2)
+    ]
+    assert report.json([export(*turns)])["verdict"]["not_judged"] == {"erratic_cache": unread}
+    assert report([export(*turns)], fail_on_miss=True).code == code
+    assert report.out.startswith(headline)

@@ -207,6 +207,6 @@ def _gate(summary: Report) -> int:
         return FINE
     if verdict.status == "broken":
         return FINDING
-    why = "calls went unseen" if verdict.status == "incomplete" else "no call could be judged"
+    why = "calls went unseen" if verdict.status == "incomplete" else verdict.shortfall
     say("Error", f"--fail-on-miss cannot pass, because {why}")
     return BAD_INPUT

@@ -5,6 +5,7 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
+from otel_prefixcache.engine.verdict.rules import RuleBook
 from otel_prefixcache.logs.recording import Recording
 from otel_prefixcache.model.turn import Turn
 from otel_prefixcache.report import text
@@ -15,7 +16,7 @@ Status = Literal[
     "incomplete",  # neither, but calls are known to have gone unseen
     "healthy",
     "too_short",  # nothing was judged, and nothing could have been cached
-    "unknown",  # nothing was judged
+    "unknown",  # nothing was judged, or next to nothing
 ]
 # Why a call was not judged: its key in JSON, and the words that follow its count.
 REASONS: Final = {
@@ -24,11 +25,14 @@ REASONS: Final = {
     "unreadable_request": "whose request was unreadable or not seen",
     "no_usage": "with no cache usage reported",
     "nothing_earlier": "with nothing earlier to compare with",
+    "erratic_cache": "that went unread with no change seen, on a cache that often reads nothing",
     "too_short": "too short to be cached",
     "batch_result": "from batch results, which hold no prompts",
     "plain_log": "from a plain log, which shows only each session's pattern",
     "torn_line": "on a torn line",
 }
+# Past this many unread calls for each one judged, an erratic cache may well be a broken one.
+_MOST_UNREAD: Final = 4
 
 
 class Conclusion(Struct, kw_only=True):
@@ -55,10 +59,16 @@ class Conclusion(Struct, kw_only=True):
             found = f"no miss in the {judged}" if self.judged else "no call could be judged"
             return f"Incomplete: {found}, and the program's calls were not all seen."
         if self.status == "unknown":
-            return "Unknown: no call could be judged."
+            return f"Unknown: {self.shortfall}."
         if self.judged:
             return f"No misses in the {judged}."
         return f"Healthy: the pattern of {text.count(self.healthy_sessions, 'session')}."
+
+    @property
+    def shortfall(self) -> str:
+        """Why the status is unknown."""
+        few = f"only {text.count(self.judged, 'call')}" if self.judged else "no call"
+        return f"{few} could be judged"
 
     @property
     def details(self) -> list[str]:
@@ -85,7 +95,7 @@ class Conclusion(Struct, kw_only=True):
         return sentences
 
 
-def why_not_judged(turn: Turn) -> str | None:
+def why_not_judged(turn: Turn, rules: RuleBook) -> str | None:
     """A key of REASONS, or None for a call that was judged."""
     verdict = turn.verdict
     if verdict and verdict.miss:
@@ -100,21 +110,26 @@ def why_not_judged(turn: Turn) -> str | None:
         return "no_usage"
     if verdict.outcome == "too_short":
         return "too_short"
+    compared_in_vain = verdict.outcome == "cold" and verdict.basis
+    if compared_in_vain and rules.rules(turn.model, turn.reply.model).erratic:
+        return "erratic_cache"
     if verdict.basis == "turn":
-        return None  # an erratic cache may read nothing, and that is no miss
+        return None
     # A first call that reads something is a hit, though nothing shows that it read all it could.
     # Spans of version 0.1 have no basis, so there the turn number tells.
     compared = verdict.basis or verdict.turn > 1
     return None if verdict.outcome != "cold" and compared else "nothing_earlier"
 
 
-def conclude(recording: Recording, logged_turns: int, sessions: list[SessionSummary]) -> Conclusion:
+def conclude(
+    recording: Recording, logged_turns: int, sessions: list[SessionSummary], rules: RuleBook
+) -> Conclusion:
     reasons = Counter(
         did_not_arrive=recording.lost_calls, plain_log=logged_turns, torn_line=recording.torn_lines
     )
     judged = []
     for turn in recording.calls:
-        if reason := why_not_judged(turn):
+        if reason := why_not_judged(turn, rules):
             reasons[reason] += turn.calls
         elif turn.verdict:
             judged.append(turn.verdict)
@@ -127,9 +142,11 @@ def conclude(recording: Recording, logged_turns: int, sessions: list[SessionSumm
         status = "broken"
     elif recording.lost_calls or recording.unseen:
         status = "incomplete"
+    elif reasons["erratic_cache"] > _MOST_UNREAD * len(judged):
+        status = "unknown"
     elif judged or healthy:
         status = "healthy"
-    elif not_judged.keys() - {"failed"} == {"too_short"}:
+    elif not_judged.keys() == {"too_short"}:  # a call that failed may have been a long one
         status = "too_short"
     return Conclusion(
         status=status,

@@ -92,12 +92,13 @@ class Report(Struct, kw_only=True):
 
 def summarise(recording: Recording, settings: Settings) -> Report:
     calls = recording.calls
+    rules = RuleBook(settings.cache_rules)
     book = money.price(calls, settings.prices)
     tasks = money.task_spend(calls, recording.tasks)
     by_model = grouped(calls, lambda call: call.model)
     models = []
     for model, own in by_model.items():
-        totals = _totals(own, [], [task for task in tasks if task.model == model])
+        totals = _totals(own, [], [task for task in tasks if task.model == model], rules)
         totals.model, totals.ttft_fit = model, fit_ttft([Point.of(call) for call in own])
         if totals.ttft_fit and totals.missed_tokens is not None:
             totals.lost_s = totals.ttft_fit.prefill_s_per_token * totals.missed_tokens
@@ -105,17 +106,17 @@ def summarise(recording: Recording, settings: Settings) -> Report:
     models.sort(key=lambda totals: (totals.cost_usd or 0, totals.input_tokens), reverse=True)
 
     logged = [point for points in recording.logged.values() for point in points]
-    overall = _totals(calls, logged, tasks)
+    overall = _totals(calls, logged, tasks, rules)
     overall.lost_s = known_sum(totals.lost_s for totals in models)
     overall.ttft_fit = fit_ttft(logged)
     logged_turns = len(logged)
     del logged  # so that the curves which `describe` deletes are freed
 
     curves, warnings = sessions.join(recording)
-    described = sessions.describe(curves, RuleBook(settings.cache_rules))
+    described = sessions.describe(curves, rules)
     fits = {totals.model: totals.ttft_fit for totals in models}
     return Report(
-        verdict=conclude(recording, logged_turns, described),
+        verdict=conclude(recording, logged_turns, described, rules),
         fixes=plan(calls, _as_run(overall), fits),
         sessions=sessions.worst_first(described),
         patterns=dict(Counter(session.pattern for session in described)),
@@ -132,7 +133,9 @@ def _as_run(totals: Totals) -> Tally:
     return Tally(totals.hit_ratio_input_tokens, totals.cache_read_tokens, totals.cost_usd or 0)
 
 
-def _totals(calls: list[Turn], logged: list[Point], tasks: Sequence[money.TaskSpend]) -> Totals:
+def _totals(
+    calls: list[Turn], logged: list[Point], tasks: Sequence[money.TaskSpend], rules: RuleBook
+) -> Totals:
     usages = [call.reply.usage for call in calls if call.reply.usage]
     counted: list[Point | Usage] = [*usages, *logged]
     judged = sum([each.input or 0 for each in counted if each.cache_read is not None])
@@ -167,11 +170,11 @@ def _totals(calls: list[Turn], logged: list[Point], tasks: Sequence[money.TaskSp
         cost_per_success_usd=(
             task_usd / succeeded if task_usd is not None and succeeded and all_priced else None
         ),
-        coverage=_coverage(calls, logged),
+        coverage=_coverage(calls, logged, rules),
     )
 
 
-def _coverage(calls: list[Turn], logged: list[Point]) -> Coverage:
+def _coverage(calls: list[Turn], logged: list[Point], rules: RuleBook) -> Coverage:
     with_reads = (
         call for call in calls if call.reply.usage and call.reply.usage.cache_read is not None
     )
@@ -180,7 +183,7 @@ def _coverage(calls: list[Turn], logged: list[Point]) -> Coverage:
         tokens=_count(call for call in calls if call.reply.usage)
         + sum([point.input is not None for point in logged]),
         hit_ratio=_count(with_reads) + sum([point.cache_read is not None for point in logged]),
-        misses=_count(call for call in calls if not why_not_judged(call)),
+        misses=_count(call for call in calls if not why_not_judged(call, rules)),
         cost=_count(call for call in calls if call.cost),
         ttft=_count(call for call in calls if call.ttft is not None)
         + sum([point.ttft is not None for point in logged]),
