@@ -2,8 +2,8 @@
 
 A cell is named API-SIZE[-stream][-async][-FAULT][-1000sessions]. `tiny` is 2,000 short messages,
 `image` holds a 3 MB picture, and `oneshot` is one new 100 KB message on every call. With a fault
-(`timestamp`, `shuffle`, `edit` or `window`) every turn misses. The contender `floor` is ours with
-the request left unread.
+(`timestamp`, `shuffle`, `edit` or `window`) every turn misses. `litellm` calls Claude,
+`converse` is boto3's, and `gemini` is google-genai's.
 The exit code is 1 if a span failed its check; a target that is not met is only reported.
 """
 
@@ -16,7 +16,8 @@ from fnmatch import fnmatchcase
 
 from benchmarks.overhead import driver, markdown, targets
 from benchmarks.overhead.cells import CELLS
-from benchmarks.overhead.contenders import CONTENDERS, OURS
+from benchmarks.overhead.contenders import CONTENDERS, OURS, PLAIN, TITLES
+from benchmarks.overhead.environments import versions_of
 
 _STARTUP = "startup"
 
@@ -25,7 +26,8 @@ def _parse():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.overhead", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", default=["*"], metavar="PATTERN", help="cells, as in '*-400KB*'")
-    add("--contenders", metavar="NAME,...", help=f"some of {','.join(CONTENDERS)}")
+    add("--headline", action="store_true", help="only the plain 400 KB cells, and start-up")
+    add("--contenders", metavar="NAME,...", help=f"some of {','.join(TITLES)}")
     add("--calls", type=int, metavar="N", help="timed pairs per cell")
     add(
         "--profile", choices=CELLS, metavar="CELL", help="profile one cell instead; ours by default"
@@ -38,39 +40,54 @@ def _parse():
         if not any(fnmatchcase(name, pattern) for name in names):
             parser.error(f"no cell's whole name matches {pattern!r}; see --list")
     options.only = [n for n in names if any(fnmatchcase(n, pattern) for pattern in options.only)]
-    default = [OURS] if options.profile else CONTENDERS
+    if options.headline:
+        options.only = [n for n in options.only if n == _STARTUP or CELLS[n].is_headline]
+    default = [OURS] if options.profile else TITLES
     chosen = set(options.contenders.split(",") if options.contenders else default)
-    if unknown := chosen - set(CONTENDERS):
-        parser.error(f"unknown contender {min(unknown)!r}; choose from {','.join(CONTENDERS)}")
-    options.contenders = [name for name in CONTENDERS if name in chosen]
+    if unknown := chosen - set(TITLES):
+        parser.error(f"unknown contender {min(unknown)!r}; choose from {','.join(TITLES)}")
+    options.contenders = [name for name in TITLES if name in chosen]
     if options.calls is not None and options.calls < 2:
         parser.error("--calls must be at least 2")
-    if any(CONTENDERS[name].packages for name in chosen) and not shutil.which("uv"):
-        parser.error("uv must be on PATH, to install the other instrumentors")
+    if not shutil.which("uv"):
+        parser.error("uv must be on PATH, to install the other libraries and instrumentors")
     return options
 
 
 def _profile(options):
     cell = CELLS[options.profile]
     for name in options.contenders:
-        if cell.api in CONTENDERS[name].apis:
-            process = driver.process_of("profiling", name, cell.name, options.calls or cell.calls)
+        if name in driver.contenders_in(cell):
+            calls = options.calls or cell.calls
+            process = driver.process_of("profiling", cell.library, name, cell.name, calls)
             subprocess.run(**process, check=True)
 
 
-def _compare(options):
-    began, names, rows = time.monotonic(), options.contenders, {}
-    cells = [CELLS[name] for name in options.only if name != _STARTUP]
-    with driver.started(names) as workers:
-        if cells:
-            print(markdown.heading(names), flush=True)
+def _measure(library, cells, names, calls):
+    """Yields each cell that one of these contenders takes part in, and its results."""
+    if OURS in names and any(cell.name != cell.plain_name for cell in cells):
+        names = [*names, PLAIN]
+    with driver.started(library, names) as workers:
         for cell in cells:
-            if results := driver.measure_cell(workers, cell, options.calls or cell.calls):
+            if results := driver.measure_cell(workers, cell, calls or cell.calls):
+                yield cell, results
+
+
+def _compare(options):
+    began, names, rows, versions = time.monotonic(), options.contenders, {}, []
+    chosen = [CELLS[name] for name in options.only if name != _STARTUP]
+    if chosen:
+        print(markdown.heading(names), flush=True)
+    for library, contenders in CONTENDERS.items():
+        cells = [cell for cell in chosen if cell.library == library]
+        if cells or (library == "sdks" and _STARTUP in options.only):
+            present = [name for name in names if name in contenders]
+            for cell, results in _measure(library, cells, present, options.calls):
                 rows[cell.name] = results
                 print(markdown.row(cell, results, names), flush=True)
+            versions += (v for name in (OURS, *present) for v in versions_of(library, name))
     startups = driver.measure_startup(names) if _STARTUP in options.only else {}
     failures = markdown.failed_checks(rows)
-    versions = {p: v for name in (OURS, *names) for p, v in driver.versions_of(name).items()}
     sections = (
         "\n".join(failures),
         startups and markdown.startup_table(startups),

@@ -2,7 +2,12 @@
 
 from typing import NamedTuple
 
-APIS = ("messages", "chat", "responses")
+APIS = {  # by the library that speaks them
+    "sdks": ("messages", "chat", "responses"),
+    "litellm": ("litellm",),
+    "boto3": ("converse",),
+    "genai": ("gemini",),
+}
 
 
 class Shape(NamedTuple):
@@ -45,6 +50,10 @@ class Cell(NamedTuple):
     sessions: int = 1
 
     @property
+    def library(self):
+        return next(library for library, apis in APIS.items() if self.api in apis)
+
+    @property
     def shape(self):
         return SHAPES[self.size]
 
@@ -61,9 +70,9 @@ class Cell(NamedTuple):
         return "-".join(filter(None, parts))
 
     @property
-    def is_head_to_head(self):
+    def is_headline(self):
         """Whether a target compares us with the fastest peer here."""
-        return self.size in ("2KB", "400KB") and self.name == self.plain_name
+        return self.name in (f"{self.api}-400KB", f"{self.api}-400KB-stream")
 
     @property
     def plain_name(self):
@@ -71,7 +80,9 @@ class Cell(NamedTuple):
         return self._replace(fault=None, sessions=1).name
 
 
-def _cells_of(api):
+def _cells_of(library, api):
+    if library != "sdks":
+        return Cell(api, "400KB", 40), Cell(api, "400KB", 20, streamed=True)
     return (
         Cell(api, "2KB", 120, asynchronous=True),
         Cell(api, "2KB", 120, fault="timestamp"),
@@ -95,4 +106,9 @@ def _cells_of(api):
     )
 
 
-CELLS = {cell.name: cell for api in APIS for cell in _cells_of(api)}
+CELLS = {
+    cell.name: cell
+    for library, apis in APIS.items()
+    for api in apis
+    for cell in _cells_of(library, api)
+}

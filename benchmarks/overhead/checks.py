@@ -10,17 +10,12 @@ def problems_of_any(spans, turn, contender):
         yield f"{contender.output_tokens} is {found}, not {turn.usage.output}"
 
 
-def problems_of_floor(span):
-    if "prefixcache.outcome" in span.attributes:
-        yield "the request was read"
-
-
 def problems_of_ours(span, turn, session_id):
     """`session_id` is what the conversation's first turn was given, if this is a later one."""
     cell, usage = turn.cell, turn.usage
     found = {name.removeprefix("prefixcache."): value for name, value in span.attributes.items()}
     is_first = turn.number == 1
-    if found.get("turn") != turn.number or not (is_first or found["session.id"] == session_id):
+    if found.get("turn") != turn.in_session or not (is_first or found["session.id"] == session_id):
         yield "the session was lost"
     expected = {
         "tokens.input": usage.input,

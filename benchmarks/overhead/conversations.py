@@ -50,6 +50,11 @@ class Turn(NamedTuple):
         return f"{self.conversation:012d}{self.number:012d}"
 
     @property
+    def in_session(self):
+        """Its number, counting the turns that its conversation had when it was first seen."""
+        return len(self._replace(number=1)._sent) + self.number
+
+    @property
     def system(self):
         text = _text(0, self.cell.shape.system)
         if self.cell.fault != "timestamp":

@@ -1,21 +1,18 @@
 """Starts the contenders' processes, and gives them turns."""
 
 import json
+import os
 import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from importlib.metadata import version
 from statistics import median
 
-from benchmarks.overhead.contenders import CONTENDERS, FLOOR, OURS, PLAIN, SDKS
+from benchmarks.overhead.contenders import CONTENDERS, OURS, PLAIN, SDKS
+from benchmarks.overhead.environments import python_of
 from benchmarks.overhead.results import Measured, Startup
-from tests.support.programs import ROOT, child_env, run
-from tests.support.venvs import cached_venv
+from tests.frameworks.conftest import NO_PHONE_HOME
+from tests.support.programs import ROOT, child_env
 
-# Every virtualenv gets this one's versions of what a call runs through.
-_SHARED = (*SDKS, "opentelemetry-sdk", "httpx2", "pydantic", "jiter", "wrapt")
+_NO_USER_FILES = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
 # Otherwise glibc returns a large request's pages to the kernel after some calls and not others,
 # and the next call, bare or not, pays milliseconds to fault them in again.
 _STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
@@ -23,27 +20,12 @@ _PAIRS_PER_TURN = 10
 _STARTS = 3
 
 
-@cache
-def python_of(name):
-    packages = CONTENDERS[name].packages
-    if not packages:
-        return sys.executable
-    pins = (f"{package}=={version(package)}" for package in _SHARED)
-    return str(cached_venv(f"overhead-{name}", *packages, *pins) / "python")
-
-
-def versions_of(name):
-    packages = CONTENDERS[name].packages or (*SDKS, "opentelemetry-sdk")
-    script = "import sys, importlib.metadata as m; print(*map(m.version, sys.argv[1:]))"
-    found = run(python_of(name), "-c", script, *packages).stdout.split()
-    return dict(zip(packages, found, strict=True))
-
-
-def process_of(module, name, *arguments):
+def process_of(module, library, name, *arguments):
     """The keywords for `subprocess` that run one of this package's modules as a contender."""
-    env = child_env(PYTHONHASHSEED="0", **_STEADY_HEAP, **dict(CONTENDERS[name].environment))
-    env.pop("PYTHONDONTWRITEBYTECODE", None)  # or start-up would time the compiler
-    command = [python_of(name), "-m", f"{__package__}.{module}", name, *map(str, arguments)]
+    settings = dict(CONTENDERS[library][name].environment)
+    env = child_env(PYTHONHASHSEED="0", **_STEADY_HEAP | NO_PHONE_HOME | _NO_USER_FILES | settings)
+    command = [python_of(library, name), "-m", f"{__package__}.{module}", library, name]
+    command += map(str, arguments)
     return {"args": command, "env": env, "cwd": ROOT, "text": True}
 
 
@@ -63,24 +45,26 @@ class Worker:
 
 
 @contextmanager
-def started(names):
-    """A worker for each contender, by name."""
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(python_of, names))
+def started(library, names):
+    """A worker for each of these, which may include PLAIN, by name."""
     with ExitStack() as stack:
         workers = {}
-        for name in [*names, PLAIN] if OURS in names else names:
+        for name in names:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            command = process_of("worker", OURS if name == PLAIN else name)
+            command = process_of("worker", library, OURS if name == PLAIN else name)
             workers[name] = Worker(name, stack.enter_context(subprocess.Popen(**command, **pipes)))
         for worker in workers.values():
             worker.answer()
         yield workers
 
 
+def contenders_in(cell):
+    return [name for name, each in CONTENDERS[cell.library].items() if cell.api not in each.lacks]
+
+
 def measure_cell(workers, cell, calls):
     """Each contender's measurements. Only one runs at a time, and they take turns to go first."""
-    order = [name for name in CONTENDERS if name in workers and cell.api in CONTENDERS[name].apis]
+    order = [name for name in contenders_in(cell) if name in workers]
     if PLAIN in workers and cell.name != cell.plain_name:
         order.append(PLAIN)  # the machine drifts too much to compare with another row
     results = {name: Measured() for name in order}
@@ -90,7 +74,7 @@ def measure_cell(workers, cell, calls):
     for lap, done in enumerate(range(0, calls, step)):
         for name in order:
             # To keep the run short, peers sit out every other lap where no target rests on them.
-            if name in (OURS, PLAIN) or cell.is_head_to_head or lap % 2 == 0:
+            if name in (OURS, PLAIN) or cell.is_headline or lap % 2 == 0:
                 results[name].add(**workers[name].ask(min(step, calls - done)))
         order = order[1:] + order[:1]
     for name in order:
@@ -99,13 +83,13 @@ def measure_cell(workers, cell, calls):
 
 
 def start_once(name, used):
-    process = process_of("startup", name, used)
+    process = process_of("startup", "sdks", name, used)
     return json.loads(subprocess.run(**process, stdout=subprocess.PIPE, check=True).stdout)
 
 
 def measure_startup(names):
     """Call it after the workers have run, and so compiled everything."""
-    names = [name for name in names if CONTENDERS[name].instrumentors and name != FLOOR]
+    names = [n for n, each in CONTENDERS["sdks"].items() if n in names and each.instrumentors]
     seconds = {name: [] for name in names}
     for _ in range(_STARTS):
         for name in names:

@@ -5,7 +5,7 @@ import platform
 import re
 from pathlib import Path
 
-from benchmarks.overhead.contenders import CONTENDERS, OURS, PLAIN
+from benchmarks.overhead.contenders import OURS, PLAIN, TITLES
 from benchmarks.overhead.results import fastest_peer, ratio
 
 _ABSENT = "-"
@@ -13,12 +13,12 @@ _FEWEST_FOR_ERROR = 6
 
 
 def heading(names):
-    titles = [CONTENDERS[name].title for name in names]
+    titles = [TITLES[name] for name in names]
     ours = ("Ours / fastest peer", "Ours / one healthy session", "Ours before send")
     columns = ["Cell", "KB", "Bare SDK", *titles, *ours]
     caption = (
         "Added CPU per call in ms: the median of paired differences, ± its standard error. "
-        "The SDK's own conversion of the arguments is left out of both sides of a difference."
+        "The library's own conversions are left out of both sides of a difference."
     )
     return f"{caption}\n\n{_head(columns)}"
 
@@ -31,9 +31,9 @@ def row(cell, results, names):
         f"{first.typical('size') / 1000:,.1f}",
         _ms(first.typical("bare")),
         *(_added(results.get(name)) for name in names),
-        f"{ours.typical() / peer:.2f}x" if compared else _ABSENT,
+        f"{ratio(ours.typical(), peer):.2f}x" if compared else _ABSENT,
         f"{ratio(ours.typical(), results[PLAIN].typical()):.2f}x" if PLAIN in results else _ABSENT,
-        _ms(ours.typical("before_send")) if ours else _ABSENT,
+        _ms(ours.typical("before_send")) if ours and cell.library == "sdks" else _ABSENT,
     )
 
 
@@ -50,7 +50,7 @@ def startup_table(startups):
     columns = ["Start-up, CPU ms", "After the SDKs", "Before them", "Imports an SDK left unused"]
     lines = [
         _line(
-            CONTENDERS[name].title,
+            TITLES[name],
             f"{startup.after_sdks * 1000:.0f}",
             f"{startup.before_sdks * 1000:.0f}",
             ", ".join(startup.unwanted) or "no",
@@ -63,7 +63,7 @@ def startup_table(startups):
 def machine(versions, seconds):
     info = Path("/proc/cpuinfo")
     named = info.exists() and re.search(r"model name\s*: (.+)", info.read_text())
-    packages = ", ".join(f"{package} {version}" for package, version in versions.items())
+    packages = ", ".join(dict.fromkeys(versions))
     return (
         f"{named[1] if named else platform.processor()}, {os.cpu_count()} cores, "
         f"{platform.system()} {platform.machine()}, Python {platform.python_version()}. "

@@ -1,4 +1,4 @@
-"""Where a cell's instrumented calls spend their time outside the SDK: `profiling NAME CELL N`."""
+"""Where instrumented calls spend their time outside the SDK: `profiling LIBRARY NAME CELL N`."""
 
 import asyncio
 import cProfile
@@ -14,11 +14,13 @@ _SHOWN = ("/otel_prefixcache/", "/opentelemetry/", "/openinference/", "_tracing"
 _ROWS = 45
 
 
-def main(name, cell, calls):
+def main(library, name, cell, calls):
     # Without built-ins, a function's own time includes the hashing and parsing that it calls.
     profile = cProfile.Profile(thread_time_ns, 1e-9, builtins=False)
     with asyncio.Runner() as runner:
-        problems = Run(Bench(name), cell, calls, runner).measure(calls, profile)["problems"]
+        problems = Run(Bench(library, name), cell, calls, runner).measure(calls, profile)[
+            "problems"
+        ]
     rows = [
         (own * 1e6 / calls, whole * 1e6 / calls, count / calls, Path(file), line, function)
         for (file, line, function), (_, count, own, whole, _) in pstats.Stats(profile).stats.items()
@@ -37,4 +39,4 @@ def main(name, cell, calls):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], CELLS[sys.argv[2]], int(sys.argv[3]))
+    main(*sys.argv[1:3], CELLS[sys.argv[3]], int(sys.argv[4]))

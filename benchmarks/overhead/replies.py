@@ -8,8 +8,11 @@ from benchmarks.overhead.requests import (
     CALLED_TOOL,
     anthropic_content,
     chat_message,
+    converse_content,
+    gemini_parts,
     response_items,
 )
+from otel_prefixcache.testing.simulator.bedrock import frame
 
 DELTAS = 200
 _ARGUMENT_DELTAS = 5
@@ -21,10 +24,17 @@ def chunks_of(turn, arguments):
         "messages": (_message, _message_events),
         "chat": (_completion, _completion_chunks),
         "responses": (_response, _response_events),
+        "litellm": (_message, _message_events),
+        "converse": (_converse, _converse_events),
+        "gemini": (_generated, _generated_chunks),
     }[turn.cell.api]
     reply = whole(turn, arguments)
     if not turn.cell.streamed:
         return [encode(reply)]
+    if turn.cell.api == "converse":
+        return [frame(*event) for event in events(turn, reply)]
+    if turn.cell.api == "gemini":
+        return [b"data: %b\r\n\r\n" % encode(chunk) for chunk in events(turn, reply)]
     if turn.cell.api == "chat":
         return [b"data: %b\n\n" % data for data in (*map(encode, events(turn, reply)), b"[DONE]")]
     return [
@@ -50,7 +60,7 @@ def _argument_deltas(turn):
 def _message(turn, arguments):
     usage = turn.usage
     return {
-        "model": arguments["model"],
+        "model": arguments["model"].removeprefix("anthropic/"),
         "id": f"msg_{turn.id}",
         "type": "message",
         "role": "assistant",
@@ -217,3 +227,62 @@ def _item_events(turn, item):
         done = {"name": item["name"], "arguments": item["arguments"]}
         yield "function_call_arguments.done", place | done
     yield "output_item.done", {"item": item}
+
+
+def _converse(turn, _arguments):
+    usage = turn.usage
+    return {
+        "metrics": {"latencyMs": 900},
+        "output": {"message": {"role": "assistant", "content": converse_content(turn.generated)}},
+        "stopReason": "tool_use" if turn.generated.call_id else "end_turn",
+        "usage": {
+            "inputTokens": 0,
+            "cacheReadInputTokens": usage.read,
+            "cacheWriteInputTokens": usage.written,
+            "outputTokens": usage.output,
+            "totalTokens": usage.input + usage.output,
+        },
+    }
+
+
+def _converse_events(turn, reply):
+    yield "messageStart", {"role": "assistant"}
+    for index, block in enumerate(reply["output"]["message"]["content"]):
+        place = {"contentBlockIndex": index}
+        if use := block.get("toolUse"):
+            start = {"toolUse": {"toolUseId": use["toolUseId"], "name": use["name"]}}
+            yield "contentBlockStart", place | {"start": start}
+            deltas = [{"toolUse": {"input": piece}} for piece in _argument_deltas(turn)]
+        else:
+            deltas = [{"text": piece} for piece in _text_deltas(turn)]
+        for delta in deltas:
+            yield "contentBlockDelta", place | {"delta": delta}
+        yield "contentBlockStop", place
+    yield "messageStop", {"stopReason": reply["stopReason"]}
+    yield "metadata", {"metrics": reply["metrics"], "usage": reply["usage"]}
+
+
+def _generated(turn, arguments):
+    usage, content = turn.usage, {"parts": gemini_parts(turn.generated), "role": "model"}
+    return {
+        "candidates": [{"content": content, "finishReason": "STOP", "index": 0}],
+        "usageMetadata": {
+            "promptTokenCount": usage.input,
+            "cachedContentTokenCount": usage.read,
+            "candidatesTokenCount": usage.output,
+            "totalTokenCount": usage.input + usage.output,
+        },
+        "modelVersion": arguments["model"],
+        "responseId": turn.id,
+    }
+
+
+def _generated_chunks(turn, reply):
+    """A tool call comes whole, in the last chunk, and only that has the whole usage."""
+    so_far = dict.fromkeys(("promptTokenCount", "totalTokenCount"), turn.usage.input)
+    for piece in _text_deltas(turn):
+        candidate = {"content": {"parts": [{"text": piece}], "role": "model"}, "index": 0}
+        yield reply | {"candidates": [candidate], "usageMetadata": so_far}
+    [candidate] = reply["candidates"]
+    content = {"parts": candidate["content"]["parts"][1:] or [{"text": ""}], "role": "model"}
+    yield reply | {"candidates": [candidate | {"content": content}]}

@@ -2,15 +2,26 @@
 
 import json
 
-MODELS = {"messages": "claude-sonnet-5-5", "chat": "gpt-5.6", "responses": "gpt-5.6"}
+MODELS = {
+    "messages": "claude-sonnet-5-5",
+    "chat": "gpt-5.6",
+    "responses": "gpt-5.6",
+    "litellm": "anthropic/claude-sonnet-4-6",
+    "converse": "us.anthropic.claude-sonnet-4-6",
+    "gemini": "gemini-2.5-flash",
+}
 CALLED_TOOL = "tool_0"
 _ANTHROPIC_MARKER = {"cache_control": {"type": "ephemeral"}}
+_CACHE_POINT = {"cachePoint": {"type": "default"}}
 _OPENAI_MARKER = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
 
 def arguments_of(turn):
     api = turn.cell.api
-    arguments = {"messages": _messages, "chat": _chat, "responses": _responses}[api](turn)
+    if api in ("converse", "gemini"):  # a stream is another method
+        return _converse(turn) if api == "converse" else _gemini(turn)
+    writers = {"messages": _messages, "chat": _chat, "responses": _responses, "litellm": _litellm}
+    arguments = writers[api](turn)
     if not arguments["tools"]:
         del arguments["tools"]
     if turn.cell.streamed:
@@ -40,6 +51,21 @@ def response_items(exchange):
     if exchange.call_id:
         items.append({"type": "function_call", "call_id": exchange.call_id} | _function(exchange))
     return items
+
+
+def converse_content(exchange):
+    content = [{"text": exchange.reply}]
+    if exchange.call_id:
+        call = {"toolUseId": exchange.call_id, "name": CALLED_TOOL, "input": exchange.arguments}
+        content.append({"toolUse": call})
+    return content
+
+
+def gemini_parts(exchange):
+    parts = [{"text": exchange.reply}]
+    if exchange.call_id:
+        parts.append({"functionCall": {"name": CALLED_TOOL, "args": exchange.arguments}})
+    return parts
 
 
 def _text(text, kind="text"):
@@ -97,6 +123,51 @@ def _chat(turn):
         "tools": [{"type": "function", "function": function} for function in functions],
         "messages": messages,
     } | ({"stream_options": {"include_usage": True}} if turn.cell.streamed else {})
+
+
+def _litellm(turn):
+    arguments = _chat(turn)
+    newest = arguments["messages"][-1]
+    newest["content"] = newest["content"][-1]["text"]
+    for message in (arguments["messages"][0], newest):
+        message |= _ANTHROPIC_MARKER
+    return arguments
+
+
+def _converse(turn):
+    messages = [{"role": "user", "content": [{"text": turn.opener}]}]
+    for exchange in turn.history:
+        answer = {"text": exchange.answer}
+        if exchange.call_id:
+            answer = {"toolResult": {"toolUseId": exchange.call_id, "content": [answer]}}
+        messages.append({"role": "assistant", "content": converse_content(exchange)})
+        messages.append({"role": "user", "content": [answer]})
+    messages[-1]["content"].append(_CACHE_POINT)
+    tools = [
+        {"toolSpec": {"name": n, "description": d, "inputSchema": {"json": s}}}
+        for n, d, s in turn.tools
+    ]
+    return {
+        "modelId": MODELS["converse"],
+        "system": [{"text": turn.system}, _CACHE_POINT],
+        "messages": messages,
+    } | ({"toolConfig": {"tools": tools}} if tools else {})
+
+
+def _gemini(turn):
+    contents = [{"role": "user", "parts": [{"text": turn.opener}]}]
+    for exchange in turn.history:
+        result = {"name": CALLED_TOOL, "response": {"output": exchange.answer}}
+        answer = {"functionResponse": result} if exchange.call_id else {"text": exchange.answer}
+        contents.append({"role": "model", "parts": gemini_parts(exchange)})
+        contents.append({"role": "user", "parts": [answer]})
+    tools = [{"name": n, "description": d, "parameters_json_schema": s} for n, d, s in turn.tools]
+    config = {
+        "system_instruction": turn.system,
+        "tools": [{"function_declarations": tools}] if tools else None,
+        "automatic_function_calling": {"disable": True},
+    }
+    return {"model": MODELS["gemini"], "contents": contents, "config": config}
 
 
 def _responses(turn):

@@ -52,5 +52,5 @@ def fastest_peer(row):
 
 
 def ratio(value, base):
-    """A base that noise has taken to zero or below can only count against us."""
-    return value / base if base > 0 else inf
+    """A figure that noise has taken to zero or below can only count against us."""
+    return value / base if min(value, base) > 0 else inf

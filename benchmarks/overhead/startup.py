@@ -1,4 +1,4 @@
-"""One start-up, in a new process: `startup CONTENDER SDK` or `startup CONTENDER both`.
+"""One start-up, in a new process: `startup sdks CONTENDER SDK`, where SDK may be `both`.
 
 With `both`, the SDKs are imported first, so that patching them is timed and importing them is not.
 Otherwise the contender comes first, as it does at launch, and the program imports that one SDK.
@@ -19,7 +19,7 @@ _ALREADY_LOADED = (
 )
 
 
-def main(name, used):
+def main(library, name, used):
     for module in (*_ALREADY_LOADED, *(SDKS if used == "both" else ())):
         import_module(module)
     from opentelemetry import metrics, trace
@@ -29,7 +29,7 @@ def main(name, used):
     trace.set_tracer_provider(TracerProvider())
     metrics.set_meter_provider(MeterProvider())
     start = process_time()
-    CONTENDERS[name].instrument()
+    CONTENDERS[library][name].instrument()
     seconds = process_time() - start
     unwanted = []
     if used != "both":

@@ -2,11 +2,18 @@
 
 import sys
 
-from benchmarks.overhead.contenders import SDKS
+# Whatever a call may pass through, down to its HTTP library.
+_PACKAGES = (
+    *("anthropic", "openai", "litellm", "boto3", "botocore", "google"),
+    *("httpx", "httpx2", "requests", "urllib3", "aiohttp"),
+)
 
 
 class Switch:
-    """Calls `instrument`, and finds what that replaced in the SDKs' modules and classes."""
+    """Calls `instrument`, and finds what that replaced in the libraries' modules and classes.
+
+    Only what is loaded by then is found, so make a call first.
+    """
 
     def __init__(self, instrument):
         self.on = False
@@ -42,7 +49,7 @@ class _Either:
 
 def _namespaces():
     for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in SDKS:
+        if name.partition(".")[0] in _PACKAGES:
             yield module
             for value in list(vars(module).values()):
                 # Not isinstance, which would make the SDKs' lazy proxies load.

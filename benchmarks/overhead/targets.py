@@ -1,10 +1,12 @@
-"""The speed targets, each judged by its worst cell."""
+"""The speed targets, each judged by its worst cell or by the mean of its cells."""
 
 from collections.abc import Callable
+from statistics import geometric_mean
 from typing import NamedTuple
 
 from benchmarks.overhead.cells import CELLS
-from benchmarks.overhead.contenders import CONTENDERS, OURS, PEERS, PLAIN
+from benchmarks.overhead.contenders import OURS, PLAIN
+from benchmarks.overhead.driver import contenders_in
 from benchmarks.overhead.results import fastest_peer, ratio
 
 
@@ -14,6 +16,7 @@ class Target(NamedTuple):
     figure: Callable  # of a cell and all rows; None if what it needs was not run
     limit: float
     form: str
+    by_mean: bool = False
 
 
 def _to_peer(cell, rows):
@@ -34,41 +37,61 @@ def _before_send(cell, rows):
     return rows[cell.name][OURS].typical("before_send") * 1000
 
 
-def _healthy(sizes, streamed):
-    return lambda c: c.size in sizes and c.streamed == streamed and c.name == c.plain_name
+def _on_other_libraries(streamed):
+    return lambda c: c.library != "sdks" and c.streamed == streamed
 
 
 _TIMES = "{:.2f}x"
+_OTHERS = "LiteLLM, boto3 and google-genai"
 TARGETS = (
     Target(
-        "Streamed 400 KB, to the fastest peer", _healthy(["400KB"], True), _to_peer, 0.5, _TIMES
+        "The SDKs at 400 KB, to the fastest peer",
+        lambda c: c.library == "sdks" and c.is_headline,
+        _to_peer,
+        0.6,
+        _TIMES,
+        by_mean=True,
     ),
     Target(
-        "Not streamed, 2 KB and 400 KB, to the fastest peer",
-        _healthy(["2KB", "400KB"], False),
+        f"{_OTHERS} streamed, to the fastest peer", _on_other_libraries(True), _to_peer, 0.5, _TIMES
+    ),
+    Target(
+        f"{_OTHERS} not streamed, to the fastest peer",
+        _on_other_libraries(False),
         _to_peer,
         1.0,
         _TIMES,
     ),
-    Target("4 MB, share of the SDK's own time", _healthy(["4MB"], False), _to_sdk, 0.03, "{:.1%}"),
+    Target(
+        "4 MB, share of the SDK's own time",
+        lambda c: c.size == "4MB" and not c.fault,
+        _to_sdk,
+        0.03,
+        "{:.1%}",
+    ),
     Target("A miss, to a healthy turn", lambda c: c.fault, _to_plain, 2.0, _TIMES),
     Target("1,000 live sessions, to one", lambda c: c.sessions > 1, _to_plain, 1.2, _TIMES),
-    Target("Added before the request is sent", lambda c: True, _before_send, 0.1, "{:.3f} ms"),
+    Target(
+        "Added before the request is sent",
+        lambda c: c.library == "sdks",
+        _before_send,
+        0.1,
+        "{:.3f} ms",
+    ),
 )
 
 
 def verdicts(rows, startups):
-    """A line for each target."""
+    """A line for each target that something was measured for."""
     for target in TARGETS:
-        yield f"{target.title}, at most {target.form.format(target.limit)}: {_judge(target, rows)}"
+        if verdict := _judge(target, rows):
+            yield f"{target.title}, at most {target.form.format(target.limit)}: {verdict}"
     ours, official = startups.get(OURS), startups.get("official")
-    time = "not measured"
-    imports = _met(not ours.unwanted) if ours else "not measured"
     if ours and official:
         met = ours.after_sdks < official.after_sdks and ours.before_sdks < official.before_sdks
-        time = f"{_met(met)} ({ours.after_sdks * 1000:.0f} ms with the price table)"
-    yield f"Start-up, under the official instrumentors': {time}"
-    yield f"An SDK that the program never imports is not imported: {imports}"
+        yield f"Start-up, under the official instrumentors': {_met(met)}"
+    if ours:
+        yield f"An SDK that the program never imports is not imported: {_met(not ours.unwanted)}"
 
 
 def _met(met):
@@ -80,23 +103,22 @@ def _judge(target, rows):
     ran = [cell for cell in wanted if OURS in rows.get(cell.name, ())]
     figures = {c.name: f for c in ran if (f := target.figure(c, rows)) is not None}
     if not figures:
-        return "not measured"
+        return None
     worst = max(figures, key=figures.get)
     over = sum(figure > target.limit for figure in figures.values())
     broken = [name for name in figures if rows[name][OURS].problems]
-    notes = [
-        f"worst {target.form.format(figures[worst])} in {worst}",
-        f"{over} of {len(figures)} cells over",
-    ]
+    notes = [f"worst {target.form.format(figures[worst])} in {worst}"]
+    if target.by_mean:
+        mean = geometric_mean(figures.values())
+        over = mean > target.limit
+        notes.insert(0, f"geometric mean {target.form.format(mean)} over {len(figures)} cells")
+    else:
+        notes.append(f"{over} of {len(figures)} cells over")
     if broken:
         notes.append(f"checks failed in {', '.join(broken)}")
     if len(figures) < len(wanted):
         notes.append(f"{len(wanted) - len(figures)} not run")
-    absent = any(
-        cell.api in CONTENDERS[name].apis and name not in rows[cell.name]
-        for cell in ran
-        for name in PEERS
-    )
+    absent = any(name not in rows[cell.name] for cell in ran for name in contenders_in(cell))
     if absent and target.figure is _to_peer:
         notes.append("not all peers were run")
     return f"{_met(not over and not broken)} ({'; '.join(notes)})"

@@ -1,6 +1,7 @@
 """One contender's process. It answers each JSON line of its input with one of its own."""
 
 import asyncio
+import gc
 import json
 import logging
 import os
@@ -8,6 +9,7 @@ import sys
 import traceback
 from collections import Counter
 from contextlib import nullcontext
+from importlib import import_module
 
 from opentelemetry import metrics, trace
 from opentelemetry.sdk.metrics import MeterProvider
@@ -17,8 +19,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, Sp
 
 from benchmarks.overhead import checks
 from benchmarks.overhead.caller import Caller, Provider
-from benchmarks.overhead.cells import CELLS, Cell
-from benchmarks.overhead.contenders import CONTENDERS, FLOOR, OURS
+from benchmarks.overhead.cells import APIS, CELLS, Cell
+from benchmarks.overhead.contenders import CONTENDERS, OURS
 from benchmarks.overhead.conversations import turns_of
 from benchmarks.overhead.replies import chunks_of
 from benchmarks.overhead.requests import arguments_of
@@ -43,8 +45,8 @@ class _NullExporter(SpanExporter):
 class Bench:
     """This process, instrumented by one contender."""
 
-    def __init__(self, name):
-        self.contender, self.is_ours = CONTENDERS[name], name == OURS
+    def __init__(self, library, name):
+        self.contender, self.is_ours = CONTENDERS[library][name], name == OURS
         # Each failing conversation is warned of once. That is formatted, but not shown.
         logging.getLogger("otel_prefixcache").addHandler(logging.FileHandler(os.devnull))
         self.exporter, reader = _NullExporter(), InMemoryMetricReader()
@@ -52,13 +54,27 @@ class Bench:
         tracer_provider.add_span_processor(SimpleSpanProcessor(self.exporter))
         trace.set_tracer_provider(tracer_provider)
         metrics.set_meter_provider(MeterProvider([reader]))
-        self.provider = Provider()
+        self.library = import_module(f"{__package__}.libraries.{library}")
+        self.provider = Provider(self.library.STEPS)
+        apis = [api for api in APIS[library] if api not in self.contender.lacks]
+        small = [Cell(api, "2KB", 0, streamed) for api in apis for streamed in (False, True)]
+        for cell in small:  # loads what the library imports late, for the switch to find
+            self.caller(cell, None, on=False).call(self.prepare(next(turns_of(cell, 0))))
         self.switch = Switch(self.contender.instrument)
-        for api in self.contender.apis:
-            for streamed in (False, True):
-                with asyncio.Runner() as runner:
-                    Run(self, Cell(api, "2KB", 0, streamed), 0, runner).measure(2)
+        for cell in small:
+            Run(self, cell, 0, None)
         reader.get_metrics_data()  # waits for what is loaded once, such as our prices
+        gc.freeze()  # or a full collection would copy every page of a fork
+
+    def caller(self, cell, runner, on):
+        own_tracing = on and not self.contender.instrumentors
+        create = self.library.connect(cell, self.provider, own_tracing)
+        return Caller(cell, self.provider, runner, create)
+
+    def prepare(self, turn):
+        arguments = arguments_of(turn)
+        self.provider.chunks = chunks_of(turn, arguments)
+        return arguments
 
 
 class Run:
@@ -66,10 +82,10 @@ class Run:
 
     def __init__(self, bench, cell, calls, runner):
         self._bench, self._cell = bench, cell
-        self._callers = [
-            Caller(cell, bench.provider, runner, tracing)
-            for tracing in (False, bench.contender.anthropic_tracing)
-        ]
+        self._callers = []
+        for on in (False, True):
+            bench.switch.set(on)  # some instrumentors patch each client as it is made
+            self._callers.append(bench.caller(cell, runner, on))
         warm_up = max(2, calls // 10)
         self._turns = turns_of(cell, calls + warm_up)
         self._session_ids = {}
@@ -80,7 +96,7 @@ class Run:
         samples, problems = [], Counter()
         for index in range(pairs):
             turn = self._next_timed_turn()
-            arguments = self._prepare(turn)
+            arguments = self._bench.prepare(turn)
             if index == 0:
                 self._call(False, arguments)  # another process has just had the CPU's caches
             self._pairs += 1
@@ -106,15 +122,10 @@ class Run:
     def _next_timed_turn(self):
         while not (turn := next(self._turns)).timed:
             if self._bench.is_ours:  # the others keep no sessions
-                _, [span] = self._call(True, self._prepare(turn))
+                _, [span] = self._call(True, self._bench.prepare(turn))
                 session_id = span.attributes["prefixcache.session.id"]
                 self._session_ids.setdefault(turn.conversation, session_id)
         return turn
-
-    def _prepare(self, turn):
-        arguments = arguments_of(turn)
-        self._bench.provider.chunks = chunks_of(turn, arguments)
-        return arguments
 
     def _call(self, on, arguments):
         self._bench.switch.set(on)
@@ -124,8 +135,6 @@ class Run:
         if bare_spans:
             yield "the bare call was recorded"
         yield from checks.problems_of_any(spans, turn, self._bench.contender)
-        if self._bench.contender is CONTENDERS[FLOOR] and spans:
-            yield from checks.problems_of_floor(spans[0])
         if self._bench.is_ours and spans:
             session_id = self._session_ids.get(turn.conversation)
             yield from checks.problems_of_ours(spans[0], turn, session_id)
@@ -147,8 +156,8 @@ def _serve_cell(bench, name, calls):
             _answer(run.measure(pairs))
 
 
-def main(name):
-    bench = Bench(name)
+def main(library, name):
+    bench = Bench(library, name)
     _answer("ready")
     while cell := _ask():
         # In a fork, no cell inherits another's sessions or heap.
@@ -165,4 +174,4 @@ def main(name):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
