@@ -8,6 +8,7 @@ keep no state, so memory that stays allocated is the instrumentation's.
 
 `merged` counts sessions that shared an id, and `split` turns whose session had been forgotten.
 Of the `timestamps`, those `caught` had the right cause, and those `described` the right change.
+The exit code is 1 if a call was lost or misjudged.
 """
 
 import argparse
@@ -230,6 +231,15 @@ def totals(reader):
     return found
 
 
+def faults_of(counts, calls):
+    """A session that was forgotten, to stay within the memory limit, is no fault."""
+    if not counts["spans"] == counts["counted"] == calls:
+        yield f"{counts['spans']} spans and {counts['counted']} counted turns for {calls} calls"
+    yield from (name for name in ("merged", "false_alarms", "errors") if counts[name])
+    if not (counts["split"] or counts["timestamps"] == counts["caught"] == counts["described"]):
+        yield "a timestamp went unexplained"
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--calls", type=int, default=200_000)
@@ -239,8 +249,12 @@ if __name__ == "__main__":
     parser.add_argument("--trace", action="store_true", help="also trace allocations (slower)")
     logging.disable(logging.WARNING)  # one for each session with a timestamp
     started = time.monotonic()
-    outcome = run(**vars(parser.parse_args()))
+    options = parser.parse_args()
+    outcome = run(**vars(options))
     print(*(f"{name}: {count}" for name, count in outcome.counts.items()), sep="\n")
     print(f"peak RSS, MB: {outcome.peak_rss_mb}\ntraced, MB: {outcome.traced_mb}")
     print(f"live objects, thousands: {outcome.objects_k}")
     print(f"seconds: {time.monotonic() - started:.0f}")
+    made = options.calls // options.sessions * options.sessions
+    faults = ", ".join(faults_of(outcome.counts, made))
+    sys.exit(f"Failed: {faults}" if faults else 0)

@@ -26,6 +26,7 @@ class Shape(NamedTuple):
 
 SHAPES = {
     "2KB": Shape(0, 700, 0, 4, reply=200, answer=60, calls_tools=False),
+    "30KB": Shape(4, 14_000, 2, 5, reply=200, answer=2_000),
     "400KB": Shape(20, 12_000, 36, 7, reply=900, answer=7_400),
     "4MB": Shape(20, 12_000, 190, 20, reply=900, answer=17_900),
     "tiny": Shape(0, 2_000, 990, 20, reply=16, answer=16, calls_tools=False),

@@ -1,0 +1,1 @@
+"""Mutated, truncated and deeply nested input. Each target's `check(seed)` raises on a fault."""
