@@ -7,8 +7,13 @@ import anthropic
 import httpx2
 import openai
 import pytest
+from msgspec import msgpack
 
+from otel_prefixcache.cli.run.analysis import Analysis
+from otel_prefixcache.cli.run.events import Event
+from otel_prefixcache.settings import Settings
 from otel_prefixcache.telemetry import observers
+from tests.calls.harness import instrumented
 from tests.surfaces.replies import (
     ASK,
     CLAUDE,
@@ -165,7 +170,19 @@ def test_a_large_file_is_one_span_for_each_model_and_is_observed_whole(telemetry
     assert [turn.get("cost.usd") for turn in telemetry.turns] == [usd, usd, None]
     assert telemetry.total("prefixcache.turns") == 3000
     assert telemetry.total("prefixcache.tokens") == 3000 * 4527
-    assert [each.exchange.reply.model for each in seen] == models * 1000
+    analysis = Analysis(Settings())
+    for each in seen:  # as `run` gets them
+        analysis.take(msgpack.decode(msgpack.encode(Event.of(each)), type=Event))
+    observed = [(t.model, t.calls, t.cost and t.cost.usd) for t in analysis.finish().calls]
+    assert observed == list(zip(models, [1000] * 3, [usd, usd, None], strict=True))
+
+
+def test_a_damaged_first_result_costs_only_itself(http):
+    content = ANTHROPIC_RESULTS[:40] + b"\n" + ANTHROPIC_RESULTS
+    with instrumented(strict=False) as recording:
+        scripted(http, httpx2.Response(200, content=content)).files.content("file-1")
+    assert recording.span.attributes["prefixcache.batch.results"] == 2
+    assert recording.total("prefixcache.errors") == 1
 
 
 def test_an_openai_output_file(telemetry, http):

@@ -4,6 +4,7 @@ import re
 import time
 from typing import Final
 
+from msgspec import json
 from msgspec.structs import replace
 from opentelemetry import context
 
@@ -20,6 +21,7 @@ from otel_prefixcache.wire.streams import MAX_EVENT_BYTES
 
 BACKGROUND_URL: Final = re.compile(r"/responses/(?!input_tokens|compact)[^/?]+(?:/cancel)?(?:\?|$)")
 BATCH_URL: Final = re.compile(r"/messages/batches/[^/]+/results|/files/[^/]+/content")
+_ID_KEY: Final = b'"custom_id"'  # in every provider's results
 _FIRST_LINE_PROBE: Final = 4096
 _MOST_SUMS: Final = 64
 
@@ -80,6 +82,7 @@ class _Sum:
             cost = Cost(usd=self._usd, wasted_usd=0, uncached_usd=self._uncached_usd)
             turn = recorder.engine.turn(call.exchange(ended=None))
             turn = replace(turn, calls=self._calls, cost=cost if self._priced else None)
+            recorder.errors.guarded("telemetry", observers.notify, turn)
             recorder.emitter.describe(call.span, turn, call.session)
         finally:
             call.span.end(time.time_ns())
@@ -87,6 +90,15 @@ class _Sum:
 
 def _plus(total: int | None, more: int | None) -> int | None:
     return total if more is None else (total or 0) + more
+
+
+def _is_damaged(line: bytes) -> bool:
+    """A result's line that is not JSON, as against a line of some other file."""
+    try:
+        json.decode(line)
+    except (ValueError, RecursionError):
+        return line.startswith(b"{") and _ID_KEY in line
+    return False
 
 
 class BatchResults(Listener):
@@ -113,7 +125,7 @@ class BatchResults(Listener):
             return
         if not self._line:
             probe = held[:_FIRST_LINE_PROBE] + chunk[:_FIRST_LINE_PROBE]
-            if len(probe) >= _FIRST_LINE_PROBE and b'"custom_id"' not in probe:
+            if len(probe) >= _FIRST_LINE_PROBE and _ID_KEY not in probe:
                 self._held = None
                 return
         held += chunk
@@ -138,7 +150,7 @@ class BatchResults(Listener):
             try:
                 results.append(read_result(line))
             except Unreadable:
-                if not (self._line and whole):
+                if not (whole and (self._line or _is_damaged(line))):
                     self._held = None
                     return
                 results.append(None)
@@ -161,9 +173,6 @@ class BatchResults(Listener):
             call.batch, call.timed = True, False
             total = self._sums[model, cost is None] = _Sum(call)
         total.add(reply.usage, cost)
-        if observers.subscribed:
-            exchange = replace(total.call.exchange(ended=None), api=api, reply=reply)
-            recorder.notify(exchange, total.call.stack)
 
     def _end_sums(self) -> None:
         sums, self._sums = self._sums, {}
