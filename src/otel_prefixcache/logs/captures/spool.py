@@ -2,7 +2,6 @@
 
 import secrets
 import tempfile
-from hashlib import shake_128
 from pathlib import Path
 from typing import BinaryIO, Final
 
@@ -46,6 +45,8 @@ class Spool:
             self._file.close()
 
     def _masked(self, data: bytes, offset: int) -> bytes:
-        """Its own inverse. SHAKE makes the key stream, since the standard library has no cipher."""
-        stream = shake_128(self._key + offset.to_bytes(8)).digest(len(data))
-        return (int.from_bytes(data) ^ int.from_bytes(stream)).to_bytes(len(data))
+        """Its own inverse. The offset is the nonce, since no two requests have the same."""
+        from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes  # seldom used
+
+        counter = modes.CTR(offset.to_bytes(8) + bytes(8))
+        return Cipher(algorithms.AES(self._key), counter).encryptor().update(data)
