@@ -95,9 +95,7 @@ def test_tokens_summed_over_a_hosted_tools_passes_raise_no_alarm(telemetry, kind
     later = response("resp_2", read=2944)
     later["usage"]["input_tokens"] = 6000
     client = answering(openai.OpenAI, summed, later)
-    first, second = two_turns(TEXT)
-    second[-1]["content"] = TEXT.upper()  # the new half of the later call's tokens
-    for history in (first, second):
+    for history in two_turns(TEXT):
         client.responses.create(model="gpt-4o", input=history)
     assert telemetry.turns[1]["outcome"] == "hit"
 

@@ -13,12 +13,14 @@ from otel_prefixcache.engine.diff.blocks import (
 )
 from otel_prefixcache.engine.diff.changes import MECHANICAL
 from otel_prefixcache.engine.diff.heads import heads_related, systems_related
+from otel_prefixcache.engine.sessions.replies import is_quoted, phrases_in
 from otel_prefixcache.model.prompt import ASSISTANT, CALL, COMPACTION, Prompt, column
 from otel_prefixcache.model.state import SessionState
 
 _ANCHOR_BLOCKS: Final = 24  # how far from a prompt's end its predecessor's last blocks are sought
 _WIDEST_TURN: Final = 512  # blocks
 _DISTINCTIVE_SIZE: Final = 80  # two blocks smaller than this together, like "ok" and "go on", recur
+_DISTINCTIVE_QUESTION: Final = 20  # characters; one like "Hi" is part of many others
 _DISTINCTIVE_BLOCKS: Final = 4  # however small they are
 
 
@@ -61,7 +63,9 @@ def carries_on(state: SessionState, prompt: Prompt, answer: int | None, *, stock
     if not old.has_history:
         if not heads_related(old, prompt):
             return False
-        return bool(kept and answered) or _same_opener(state, prompt, own_answer)
+        if answer is not None and (kept or _lost_a_note(state, prompt, answer, stock=stock)):
+            return True
+        return _same_opener(state, prompt, own_answer)
     if _window_slid(old, prompt):
         return True
     if len(kept) + own_answer < 2:
@@ -110,6 +114,20 @@ def _same_opener(state: SessionState, prompt: Prompt, own_answer: bool) -> bool:
         return _was_unwrapped(old, prompt)
     # Openers from one template differ by an id as well.
     return edit in MECHANICAL and (edit != "identifier" or not state.reply.leads)
+
+
+def _lost_a_note(state: SessionState, prompt: Prompt, answer: int, *, stock: bool) -> bool:
+    """Whether a first turn is resent without what was added to its question for that call alone."""
+    old = state.latest.prompt
+    if not (prompt.source and prompt.opening < prompt.first_reply == answer):
+        return False
+    if old.source:
+        question = prompt.source.block(answer - 1).text()
+        return len(question) >= _DISTINCTIVE_QUESTION and _was_unwrapped(old, prompt)
+    # With the question's text gone, the reply has to tell, by more than its first words.
+    shrank = prompt.size_of(prompt.opening, answer) < old.size_of(old.opening, old.end)
+    phrases = phrases_in(prompt.source.block(answer).text())
+    return shrank and not stock and is_quoted(state.reply, phrases)
 
 
 def _was_unwrapped(old: Prompt, new: Prompt) -> bool:

@@ -30,6 +30,7 @@ from otel_prefixcache.engine.sessions.keys import (
     server_key,
 )
 from otel_prefixcache.engine.sessions.replies import is_quoted, phrases_in
+from otel_prefixcache.engine.sessions.scripted import answered_calls, greeting_end, prefill_start
 from otel_prefixcache.model.prompt import Prompt
 from otel_prefixcache.model.state import SessionState
 from otel_prefixcache.store.memory import MemoryStore
@@ -54,6 +55,7 @@ class Finder:
                 self._extended(prompt, scope)
                 or self._best_relative(prompt, scope)
                 or self._with_new_ids(prompt, scope)
+                or self._after_a_prefill(prompt, scope)
             )
         else:
             state = self._appended(prompt, scope)
@@ -95,6 +97,9 @@ class Finder:
         stops = [prompt.end, *chain(*islice(replies(prompt), _SKIPPED_TURNS))]
         keys = [*(prefix_key(prompt, stop, scope) for stop in stops), root_key(prompt, scope)]
         by_prefix = self._distinct(map(self._store.branches, self._store.known(keys)))
+        if (greeting := greeting_end(prompt) - prompt.opening) and not scope:
+            # Every user is greeted in the same words.
+            by_prefix = [s for s in by_prefix if shared_blocks(s.latest.prompt, prompt) > greeting]
         candidates = [state for state in by_prefix if _shares_more_than_opener(state, prompt)]
         if not candidates and len(by_prefix) == 1 and self._lost_its_first_turn(prompt):
             return by_prefix[0]
@@ -118,6 +123,22 @@ class Finder:
         if earlier_reply is None:
             return None
         return self._store.newest(content_key(prompt, earlier_reply[1] + 1, scope))
+
+    def _after_a_prefill(self, prompt: Prompt, scope: int) -> SessionState | None:
+        """A first turn that ended in the start of its own reply, which is now complete."""
+        if answered_calls(prompt) != 1:
+            return None
+        for state in self._store.find(head_key(prompt, 1), 4):
+            old = state.latest.prompt
+            asked = prefill_start(old) - old.opening
+            is_prefilled = old.first_reply < old.end == old.open_end and not answered_calls(old)
+            if (
+                is_prefilled
+                and scope_of(state.name) == scope
+                and shared_blocks(old, prompt) >= asked
+            ):
+                return state
+        return None
 
     def _lost_its_first_turn(self, prompt: Prompt) -> bool:
         """A second turn under a head that no first turn had: its own first turn had another."""

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 from otel_prefixcache.engine.diff.changes import common_prefix, common_suffix
 from otel_prefixcache.engine.diff.stretches import first_difference, shared_text, texts_at
 from otel_prefixcache.engine.sessions.replies import SEARCHED, is_quoted, phrases_in
+from otel_prefixcache.engine.sessions.textless import was_appended_to
 from otel_prefixcache.model.prompt import Prompt
 from otel_prefixcache.model.state import SessionState
 
@@ -35,7 +36,7 @@ def growth(state: SessionState, prompt: Prompt) -> Growth:
     at = first_difference(old, prompt)
     texts = texts_at(old, prompt, at) if old.roles == prompt.roles else None
     if texts is None:
-        return NO_GROWTH
+        return _growth_by_hashes(state, prompt, at)
     before, after = texts
     start = common_prefix(before, after)
     closing = common_suffix(before, after, min(map(len, texts)) - start)
@@ -49,9 +50,21 @@ def growth(state: SessionState, prompt: Prompt) -> Growth:
     grown = (
         (added and same_agent)
         or (kept_start and 0 < state.kept <= start - _SHORTEST_ENTRY)
-        or _quotes_reply(state, before, after, start, kept_start=kept_start)
+        or _quotes_reply(state, before, after, start, kept_start=kept_start or start == len(before))
     )
     return Growth(start if kept_start or grown else 0, state if grown else None)
+
+
+def _growth_by_hashes(state: SessionState, prompt: Prompt, at: int) -> Growth:
+    """Without the earlier text, only a block that gained the reply at its very end is known."""
+    old = state.latest.prompt
+    if not (prompt.source and old.roles == prompt.roles and was_appended_to(old, prompt, at)):
+        return NO_GROWTH
+    text = prompt.source.block(at).text().encode()
+    start = max(0, len(text) - (prompt.row(at).size - old.row(at).size))
+    added = text[start:].decode(errors="ignore")
+    quoted = (is_quoted(state.reply, phrases_in(each)) for each in (added, added[-SEARCHED:]))
+    return Growth(start, state) if any(quoted) else NO_GROWTH
 
 
 def _end_of_old_text(old: str, new: str, start: int) -> int:
@@ -62,7 +75,10 @@ def _end_of_old_text(old: str, new: str, start: int) -> int:
     if found < 0:
         return -1
     end = found + _SHORTEST_ENTRY
-    return end if 4 * sum(shared_text(old, new[start:end])) >= 3 * len(old) else -1
+    kept = new[start:end]
+    if 4 * len(kept.encode()) < 3 * len(old):
+        return -1  # too short to hold it, which is quicker to see
+    return end if 4 * sum(shared_text(old, kept)) >= 3 * len(old) else -1
 
 
 def _quotes_reply(
@@ -71,11 +87,13 @@ def _quotes_reply(
     """The reply follows what was kept, or ends a transcript with something volatile above it."""
     if not state.reply.phrases:
         return False
-    if not (kept_start or sum(shared_text(before, after)) >= max(SEARCHED, len(before)) // 2):
-        return False  # another task, which may be given this one's result
     start = max(0, start - _SHORTEST_ENTRY)
-    return any(
+    quoted = any(
         is_quoted(state.reply, phrases_in(after[place]))
         and not is_quoted(state.reply, phrases_in(before[place]))
         for place in (slice(start, start + SEARCHED), slice(-SEARCHED, None))
+    )
+    # With little else in common it is another task, which may be given this one's result.
+    return quoted and (
+        kept_start or sum(shared_text(before, after)) >= max(SEARCHED, len(before)) // 2
     )

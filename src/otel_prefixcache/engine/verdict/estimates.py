@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from otel_prefixcache.engine.diff.blocks import reply_start
 from otel_prefixcache.engine.diff.comparison import Comparison
+from otel_prefixcache.engine.sessions.scripted import prefill_start
 from otel_prefixcache.engine.verdict.expectation import (
     BYTES_PER_TOKEN,
     FLOOR_SHARE,
@@ -79,7 +80,7 @@ def judge_alone(later: Sent, reply: Reply, older: Baseline | None, rules: Rules)
 
 def _resent_end(prompt: Prompt) -> int:
     """Where the implied earlier request ended, or its last marker if that trails by a message."""
-    start = reply_start(prompt, prompt.open_end)
+    start = reply_start(prompt, prompt.roles.rfind(ASSISTANT, 0, prefill_start(prompt)) + 1)
     if start < prompt.marked_end <= prompt.open_end:
         return prompt.roles.rfind(ASSISTANT, 0, start) + 1 or prompt.opening
     return start

@@ -39,8 +39,6 @@ def tokens_before(sent: Sent, index: int, later: Sent, more: int = 0) -> Tokens:
             return Tokens(0)
         size = prompt.size_of(0, index) + more
         scaled = _share(later.usage.input, size, later.prompt.size)
-        if not has_media(later.prompt, index):
-            return scaled
         # The later call's tokens may include a hosted tool's output, which has no bytes here.
         doubt = min(scaled.count - size // _MOST_BYTES_PER_TOKEN, scaled.count * ESTIMATE_ERROR)
         return Tokens(scaled.count, max(scaled.error, int(doubt)))

@@ -20,6 +20,7 @@ from otel_prefixcache.engine.verdict.expectation import (
     lifetime,
     seconds_between,
     tokens_before,
+    tolerance,
     writes_at_markers,
     written_end,
 )
@@ -80,11 +81,20 @@ class Loss(Struct, frozen=True, kw_only=True):
         """Those that the counts allow. A frame that was used before may have a history cached."""
         returned = frame_key(self.later.prompt) in self.state.frames[:-1]
         opening = self.baseline.earlier.prompt.opening
+        if returned and self._read_its_head():
+            # As after a summary that was asked for without the tools: their return cost nothing.
+            compactions = [each for each in self.breaks if each.cause == "compaction"]
+            if compactions:
+                return compactions
         return [
             each
             for each in self.breaks
             if (returned and each.at <= opening) or self.could_read_despite(each.at)
         ]
+
+    def _read_its_head(self) -> bool:
+        head = tokens_before(self.later, self.later.prompt.opening, self.later)
+        return self.read > 0 and self.read >= head.count - tolerance(head, self.rules)
 
 
 def _change_behind_most_of_the_loss(loss: Loss) -> Break | None:

@@ -11,8 +11,9 @@ from otel_prefixcache.engine.diff.blocks import slight_edit
 from otel_prefixcache.engine.diff.changes import MECHANICAL
 from otel_prefixcache.engine.diff.comparison import Comparison, compare_prompts
 from otel_prefixcache.engine.diff.heads import head_edits
-from otel_prefixcache.engine.diff.stretches import Stretch, shared_stretch
+from otel_prefixcache.engine.diff.stretches import Stretch
 from otel_prefixcache.engine.sessions.lookalikes import Lookalikes
+from otel_prefixcache.engine.sessions.textless import stretch_since
 from otel_prefixcache.engine.verdict.expectation import (
     BYTES_PER_TOKEN,
     Baseline,
@@ -120,7 +121,7 @@ def _fixed_text(
         # The earlier session may have grown far beyond its head, which makes it the worse gauge.
         own = tokens_before(sent, head.stable, sent)
         return _VARIANTS, replace(head, reusable=own) if own.error < head.reusable.error else head
-    stretch = shared_stretch(old, new)
+    stretch = stretch_since(like, new)
     old_system, new_system = (p.digests_of(p.envelope.tool_count, p.opening) for p in (old, new))
     if stretch.at < new.envelope.tool_count and old_system != new_system:
         return None  # different agents often have some of the same tools

@@ -13,10 +13,11 @@ from otel_prefixcache.engine.diff.blocks import (
     reply_start,
 )
 from otel_prefixcache.engine.diff.comparison import Comparison, compare_prompts
-from otel_prefixcache.engine.diff.stretches import shared_stretch
 from otel_prefixcache.engine.sessions.evidence import answer_in
 from otel_prefixcache.engine.sessions.keys import frame_key, head_key
 from otel_prefixcache.engine.sessions.lookalikes import Lookalikes
+from otel_prefixcache.engine.sessions.scripted import answered_calls
+from otel_prefixcache.engine.sessions.textless import stretch_since
 from otel_prefixcache.engine.sessions.transcripts import SMALL_TRANSCRIPT, growth
 from otel_prefixcache.engine.verdict import first_calls
 from otel_prefixcache.engine.verdict.expectation import (
@@ -47,7 +48,7 @@ def begin(
 ) -> Placement:
     """Start a session. Its first call is judged against recent calls like it, or else alone."""
     prompt = sent.prompt
-    replies = int(implies_held_turn(sent, None)) if prompt.server_side else count_replies(prompt)
+    replies = int(implies_held_turn(sent, None)) if prompt.server_side else answered_calls(prompt)
     # Under a name, a history from elsewhere is that session's own, whichever worker it reaches.
     resumed = prompt.server_side or replies > _MOST_EXAMPLES or CALL in prompt.forms()
     ordinal = 1 if resumed else namesakes + 1
@@ -94,7 +95,7 @@ def follow(
             return None if shares_examples else _rewind(branch, earlier, sent, comparison, rules)
     baseline = next_turn(earlier, sent, comparison, () if replayed else state.past, rules)
     if grown and comparison.same_head and comparison.shared >= baseline.stable:
-        stretch = shared_stretch(earlier.prompt, sent.prompt)
+        stretch = stretch_since(replace(state, latest=earlier), sent.prompt)
         within = first_calls.with_stretch(
             earlier, sent, stretch, behind=stretch.behind > stretch.ahead
         )
