@@ -53,6 +53,9 @@ def judge(
     read = usage.cache_read
     if baseline is None:
         return without_baseline(later, usage, rules)
+    read_own_attempt = later.resent and not usage.cache_creation and read > baseline.reusable.count
+    if read_own_attempt and (breaks := _visible_breaks(baseline, rules)):
+        return Judgement("unreported", breaks[0], breaks[1:])  # the counts that tell were lost
     expected = baseline.reusable.at_most(min(usage.input, rules.maximum or usage.input))
     missed = expected.count - read
     cacheable = read or expected.count - expected.error >= (rules.minimum or 0)
