@@ -89,6 +89,7 @@ class Traits(Struct, frozen=True, kw_only=True, gc=False):
     counts_up_to_marker: bool = False  # read and written tokens end exactly at the last marker
     images_are_a_setting: bool = False  # the messages render differently once there is any image
     keeps_history: bool = False  # a later request can name this reply instead of resending it
+    longest_hours: int | None = None  # that a request may ask an implicit breakpoint to last
 
 
 class Envelope(Struct, frozen=True, kw_only=True, gc=False):

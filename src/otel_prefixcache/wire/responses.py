@@ -263,7 +263,7 @@ DIALECT = Dialect(
     workspace_header=openai_common.WORKSPACE_HEADER,
     request=RequestFormat(
         vocabulary=typed_blocks.VOCABULARY,
-        traits=Traits(keeps_history=True),
+        traits=Traits(keeps_history=True, longest_hours=12),
         head=(
             typed_blocks.TOOLS,
             HeadField("instructions", lambda text: [*content_parts("", text, SYSTEM)]),
