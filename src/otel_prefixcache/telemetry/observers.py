@@ -9,7 +9,7 @@ from typing import Final
 from msgspec import Struct
 
 from otel_prefixcache.model.exchange import Exchange
-from otel_prefixcache.model.turn import Task
+from otel_prefixcache.model.turn import Task, Turn
 from otel_prefixcache.settings import Settings
 
 Stack = tuple[tuple[str, int], ...]
@@ -34,7 +34,7 @@ class Unseen(Struct, frozen=True):
         return f"{self.library} (to see them, {self.way_round})"
 
 
-Observer = Callable[[Observation | Task], None]
+Observer = Callable[[Observation | Task | Turn], None]  # a Turn sums a batch file for one model
 subscribed: Final[list[Observer]] = []
 # Set while the instrumentor is waiting to be needed, under OTEL_SDK_DISABLED.
 on_subscribe: Callable[[], None] | None = None
@@ -50,7 +50,7 @@ def subscribe(observer: Observer) -> Callable[[], None]:
     return lambda: subscribed.remove(observer)
 
 
-def notify(event: Observation | Task) -> None:
+def notify(event: Observation | Task | Turn) -> None:
     for observer in tuple(subscribed):
         observer(event)
 
