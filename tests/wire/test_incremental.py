@@ -166,6 +166,21 @@ def test_an_incremental_read_equals_a_full_one(api, seed, memory):
         assert prompt.envelope == respelled.envelope
 
 
+@pytest.mark.parametrize("api", DIALECTS)
+def test_an_abridged_body_keeps_all_but_the_messages_seen_before(api):
+    conversation, reader = Conversation(random.Random(0), api), CheckpointReader(10_000_000)
+    format, shortened = DIALECTS[api].request, 0
+    for _ in range(120):
+        conversation.step()
+        body = conversation.body()
+        short = reader.abridged(format, body)
+        unlisted = {format.messages_field: None}
+        assert json.loads(short) | unlisted == json.loads(body) | unlisted
+        shortened += len(short) < len(body)
+        read_prompt(api, body, reader=reader)
+    assert shortened
+
+
 @pytest.mark.parametrize("marker", MARKERS)
 @pytest.mark.parametrize("inner", [None, {"type": "ephemeral", "ttl": "1h"}])
 def test_a_marker_reads_the_same_wherever_it_stands_in_its_block(marker, inner):

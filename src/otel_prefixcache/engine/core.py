@@ -12,12 +12,12 @@ from otel_prefixcache.engine.pricing.prices import WINDOW_SHARES, PriceBook
 from otel_prefixcache.engine.tracker import Answered, Tracker
 from otel_prefixcache.engine.verdict.expectation import seconds_between
 from otel_prefixcache.engine.verdict.rules import Rules
-from otel_prefixcache.model.exchange import Exchange
+from otel_prefixcache.model.exchange import Api, Exchange
 from otel_prefixcache.model.prompt import Prompt
 from otel_prefixcache.model.scratch import Scratch
 from otel_prefixcache.model.state import Sent, SessionState
 from otel_prefixcache.model.turn import Turn, Verdict
-from otel_prefixcache.wire import Unreadable, read_prompt
+from otel_prefixcache.wire import DIALECTS, Unreadable, read_prompt
 from otel_prefixcache.wire.checkpoints import CheckpointReader
 
 MAX_NAME: Final = 256
@@ -62,6 +62,10 @@ class Engine:
             return read_prompt(exchange.api, exchange.request, exchange.route, self._reader)
         except Unreadable:
             return None
+
+    def abridged(self, api: Api, body: bytes) -> bytes:
+        """A request less the messages seen before, so that its other fields are quick to find."""
+        return self._reader.abridged(DIALECTS[api].request, body)
 
     def turn(
         self,

@@ -23,6 +23,7 @@ from otel_prefixcache.wire.source import Layout, RequestBody
 _SHORTEST: Final = 1024  # bytes; fewer are as quick to split as to look up
 _MARKER_REACH: Final = 8  # messages; a marker this near the end is likely to move
 _PLACEHOLDER: Final = b'"settled"'  # stands in for what was cut. No valid message looks like it
+_EMPTY_MESSAGE: Final = b'{"role":"user"}'
 
 
 class _Checkpoint(Struct, frozen=True, gc=False):
@@ -41,16 +42,24 @@ class CheckpointReader:
     def read(self, format: RequestFormat, body: bytes, route: Route) -> Prompt:
         return self._read(format, body, route) or self._plain.read(format, body, route)
 
+    def abridged(self, format: RequestFormat, body: bytes) -> bytes:
+        """The body with an empty message in place of those that an earlier request held."""
+        if (opener := _opener(format).search(body)) is None:
+            return body
+        view, anchor = memoryview(body), _anchor(format, body, opener.end())
+        known, _ = self._find(view[anchor:], _seed(format, opener))
+        if known is None:
+            return body
+        return b"".join((view[:anchor], _EMPTY_MESSAGE, view[anchor + known.length :]))
+
     def _read(self, format: RequestFormat, body: bytes, route: Route) -> Prompt | None:
         """None unless the messages are laid out as JSON libraries do by default."""
         opener = _opener(format).search(body)
         if opener is None:
             return None
         start, gap = opener.end(), b"," + opener[1]
-        # Runs begin after a system message, which many sessions share and which often changes.
-        system = format.leading_system.match(body, start) if format.leading_system else None
-        anchor, skipped = (system.end(), 1) if system else (start, 0)
-        history, seed = memoryview(body)[anchor:], id(format) + len(gap)
+        anchor, seed = _anchor(format, body, start), _seed(format, opener)
+        history, skipped = memoryview(body)[anchor:], int(anchor > start)
         known, hasher = self._find(history, seed)
         fields = _split_around(format, body, anchor, known.length if known else 0, skipped)
         if fields is None:
@@ -67,7 +76,8 @@ class CheckpointReader:
         pieces = [known.piece, *rest] if known else rest
         if count := _settled(rest):
             length = settled_end - anchor + sum(map(len, after[:count])) + len(gap) * (count - 1)
-            self._advance(history[:length], seed, known, hasher, pieces[: count + bool(known)])
+            pieces = [joined(pieces[: count + bool(known)]), *rest[count:]]
+            self._advance(history[:length], seed, known, hasher, pieces[0])
         envelope = self._plain.envelope(format, fields)
         whole = joined([Piece(envelope.rows, 0), *first, *pieces])
         layout = Layout(start, stop, len(gap))
@@ -91,7 +101,7 @@ class CheckpointReader:
         seed: int,
         known: _Checkpoint | None,
         hasher: xxh3_64,
-        pieces: list[Piece],
+        piece: Piece,
     ) -> None:
         """Remember a run of messages, in place of the shorter one that it begins with."""
         keyed = _keyed_length(len(run))
@@ -103,7 +113,6 @@ class CheckpointReader:
             hasher = xxh3_64(run[keyed:])
             if known:
                 self._checkpoints.pop(xxh3_64_intdigest(run[: _keyed_length(known.length)], seed))
-        piece = joined(pieces)
         checkpoint = _Checkpoint(len(run), hasher.intdigest(), piece)
         self._checkpoints.put(xxh3_64_intdigest(run[:keyed], seed), checkpoint, len(piece.rows))
 
@@ -111,6 +120,17 @@ class CheckpointReader:
 @cache
 def _opener(format: RequestFormat) -> re.Pattern[bytes]:
     return re.compile(rb'"%b":( ?)\[' % format.messages_field.encode())
+
+
+def _anchor(format: RequestFormat, body: bytes, start: int) -> int:
+    """Runs begin after a system message, which many sessions share and which often changes."""
+    system = format.leading_system.match(body, start) if format.leading_system else None
+    return system.end() if system else start
+
+
+def _seed(format: RequestFormat, opener: re.Match[bytes]) -> int:
+    """Keeps apart the runs of each API, and those with and without spaces."""
+    return id(format) + len(opener[1])
 
 
 def _keyed_length(length: int) -> int:

@@ -9,7 +9,7 @@ from msgspec.json import Decoder
 from msgspec.structs import astuple
 
 from otel_prefixcache.wire.blocks import Json, decode, encode
-from otel_prefixcache.wire.dialect import HeadField, RequestFormat, Unreadable
+from otel_prefixcache.wire.dialect import HeadField, RequestFormat, SettingField, Unreadable
 from otel_prefixcache.wire.spelling import snake_case
 
 _split_object: Final = Decoder(dict[str, Raw] | None).decode
@@ -32,9 +32,14 @@ def _place_of(format: RequestFormat, path: str) -> tuple[str, str]:
 
 
 @cache
+def _setting_places(format: RequestFormat) -> tuple[tuple[SettingField, str, str], ...]:
+    return tuple((setting, *_place_of(format, setting.path)) for setting in format.settings)
+
+
+@cache
 def field_names(format: RequestFormat) -> tuple[str, ...]:
     """The head's fields, then those that hold settings and options."""
-    settings = (_place_of(format, setting.path)[0] for setting in format.settings)
+    settings = (outer for _, outer, _ in _setting_places(format))
     heads = (field.name for field in format.head)
     return tuple(dict.fromkeys((*heads, *settings, *format.option_fields)))
 
@@ -110,9 +115,9 @@ def small_fields(format: RequestFormat, others: tuple[Raw, ...]) -> Json:
 def setting_values(format: RequestFormat, fields: Json) -> Json:
     """By path, leaving out those that are absent or state the default."""
     found = {}
-    for setting in format.settings:
-        outer, inner = _place_of(format, setting.path)
-        value = fields.get(outer)
+    for setting, outer, inner in _setting_places(format):
+        if (value := fields.get(outer)) is None:
+            continue
         if inner:
             value = (
                 value.get(format.vocabulary.key_of(value, inner)) if type(value) is dict else None

@@ -1,7 +1,7 @@
 """Tells a model call from any other request, and reads what its URL and headers say."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, Final
 from urllib.parse import unquote, urlsplit
@@ -55,11 +55,17 @@ class Target(Struct, frozen=True, gc=False):
     streamed: bool | None
     candidates: tuple[tuple[Dialect, Url], ...]  # InvokeModel's URL takes several APIs' bodies
 
-    def for_body(self, body: bytes) -> "Target | None":
-        """With what the body adds, or None if it shows that this is no model call."""
+    def for_body(
+        self, body: bytes, abridged: Callable[[Api, bytes], bytes] = lambda _, body: body
+    ) -> "Target | None":
+        """With what the body adds, or None if it shows that this is no model call.
+
+        `abridged` may leave out messages, which saves scanning them.
+        """
         dialect, url = self.candidates[0]
         try:
-            fields = _top_level(body) if url.accepts or dialect.model_field else {}
+            needed = url.accepts or dialect.model_field
+            fields = _top_level(abridged(dialect.api, body)) if needed else {}
         except MALFORMED:
             fields = {}
         for dialect, url in self.candidates:

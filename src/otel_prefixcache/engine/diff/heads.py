@@ -13,6 +13,9 @@ _MOST_EDITS: Final = 4  # that are described in one layer
 
 def tools_breaks(earlier: Prompt, later: Prompt) -> list[Break]:
     """A tool is known by its name, so an edited one is still the same tool."""
+    old_rows, new_rows = (p.rows[: p.envelope.tool_count * ROW_BYTES] for p in (earlier, later))
+    if old_rows == new_rows:
+        return []
     old, new = (p.column("identity", 0, p.envelope.tool_count) for p in (earlier, later))
     old_digests = earlier.column("digest", 0, len(old))
     was_at = {name: at for at, name in enumerate(old)}

@@ -27,6 +27,8 @@ def model_break(earlier: Prompt, later: Prompt) -> tuple[Break, ...]:
 def setting_breaks(earlier: Prompt, later: Prompt, *effects: Effect) -> list[Break]:
     """The settings with any of these effects that differ, in the body and then outside it."""
     old, new = earlier.envelope.settings, later.envelope.settings
+    if old == new and earlier.route == later.route:
+        return []
     breaks = [
         as_break(
             *_CAUSES[each.effect], _difference(earlier, later, path), _lost(earlier, each.effect)
