@@ -1,6 +1,7 @@
 """A saved run keeps its plan, and nothing from which its prompts could be guessed."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -13,7 +14,8 @@ from otel_prefixcache.report.summary import summarise
 from otel_prefixcache.settings import Settings
 from otel_prefixcache.testing import SimulatedProvider
 from otel_prefixcache.wire import read_prompt
-from tests.plan.runs import Program, record
+from tests.captures.recorders import EPOCH, har, recording_client
+from tests.plan.runs import BUGS, Program, record
 from tests.support.agents import CLAUDE, FLAVOURS
 
 RELEASED = Path(__file__).parents[1] / "report" / "saved" / "0.1.0.jsonl"
@@ -77,3 +79,26 @@ def test_damaged_remedies_get_a_message(saved, report):
     file = saved(BROKEN)[0].replace(rb"\"input\":", rb"\"input\":-")
     assert report(file).code == 2
     assert report.err.startswith("Error: ")
+
+
+@pytest.mark.parametrize("flavour", [CLAUDE, FLAVOURS[1]], ids=str)
+def test_the_plan_of_a_capture_matches_real_reruns(report, flavour):
+    program = Program(flavour, ["tools_shuffled", "system_time", "results_cut"], turns=8)
+
+    def capture(mended):
+        provider, calls = SimulatedProvider(), []
+        for sdk in ("anthropic", "openai"):
+            http = recording_client(
+                sdk, provider.transport(sdk), calls, lambda: EPOCH + provider.clock.now()
+            )
+            setattr(provider, sdk, partial(getattr(provider, sdk), http_client=http))
+        program.run(provider, mended)
+        return report.json(har(calls).encode())
+
+    fixes = capture([])["fixes"]
+    assert [fix["cause"] for fix in fixes] == [BUGS[name].cause for name in program.bugs]
+    assert "Current time" not in json.dumps(fixes)
+    for made, fix in enumerate(fixes, 1):
+        real = capture(program.bugs[:made])["totals"]
+        assert fix["hit_ratio"] == pytest.approx(real["hit_ratio"], abs=0.05)
+        assert fix["cost_usd"] == pytest.approx(real["cost_usd"], rel=0.1)

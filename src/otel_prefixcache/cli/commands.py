@@ -22,6 +22,7 @@ from otel_prefixcache.cli.output import (
 )
 from otel_prefixcache.engine.diff.comparison import every_break
 from otel_prefixcache.engine.verdict.causes import CAUSES
+from otel_prefixcache.engine.verdict.replay.values import with_further_values
 from otel_prefixcache.logs import otlp, readers, requests
 from otel_prefixcache.logs.files import BadInput
 from otel_prefixcache.model.breaks import Break
@@ -176,7 +177,7 @@ def _read(paths: list[Path], settings: Settings) -> Report:
 @_command
 def diff(earlier: Path, later: Path, as_json: bool) -> int:
     prompts = requests.read_prompts((str(path), requests.load(path)) for path in (earlier, later))
-    breaks = every_break(*prompts)
+    breaks = with_further_values(every_break(*prompts), *prompts)
     with printing():
         if as_json:
             listed = [_break_as_json(each) for each in breaks]

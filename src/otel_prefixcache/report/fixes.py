@@ -175,7 +175,9 @@ def _in_order(steps: list[_Step]) -> list[_Step]:
 
 def _is_hidden(call: Turn, remedy: Remedy) -> bool:
     miss = call.verdict and call.verdict.miss
-    return not (miss and remedy.found and fault_of(miss) == fault_of(remedy.found))
+    if not (miss and (found := remedy.found) and fault_of(miss) == fault_of(found)):
+        return True
+    return found.path == miss.path and miss.offset is not None and (found.offset or 0) > miss.offset
 
 
 def _fix(step: _Step) -> Fix:

@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
@@ -19,10 +20,12 @@ from otel_prefixcache.cli.run.watch import watch
 from otel_prefixcache.engine.core import Engine
 from otel_prefixcache.engine.diff.comparison import every_break
 from otel_prefixcache.engine.verdict.causes import CAUSES
+from otel_prefixcache.engine.verdict.replay.values import with_further_values
 from otel_prefixcache.logs import requests as rendered
 from otel_prefixcache.logs.files import BadInput
 from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.model.exchange import Api, Exchange
+from otel_prefixcache.model.prompt import Prompt
 from otel_prefixcache.report import terminal, text
 from otel_prefixcache.report.findings import Place
 from otel_prefixcache.report.summary import summarise
@@ -80,7 +83,7 @@ def assert_prefix_stable(
     breaks = [
         _Found(f"requests[{i}] does not extend requests[{i - 1}]", miss, origin)
         for i, pair in enumerate(pairwise(prompts), 1)
-        for miss in every_break(*pair)
+        for miss in with_further_values(every_break(*pair), *pair)
     ]
     _fail_on(breaks, allow)
 
@@ -164,20 +167,20 @@ class PrefixGuard:
                 + f". {_HOW_TO_BE_SEEN}"
             )
         breaks: list[_Found] = []
-        sessions = set()
+        latest: dict[str, Prompt] = {}  # by session
         for number, exchange, event, prompt in calls:
             unfinished = tuple(map(_request_only, event.unfinished))
             turn = engine.turn(exchange, prompt, unfinished)
             verdict = turn.verdict
             assert verdict  # the request was read, and the call has no error
-            sessions.add(verdict.session_id)
+            earlier, latest[verdict.session_id] = latest.get(verdict.session_id, prompt), prompt
             if verdict.miss:
                 title = f"Call {number} breaks the prefix"
                 breaks += [
                     _Found(title, miss, event.origin, turn.model)
-                    for miss in (verdict.miss, *verdict.also)
+                    for miss in with_further_values((verdict.miss, *verdict.also), earlier, prompt)
                 ]
-        if len(sessions) == len(calls) and not breaks:
+        if len(latest) == len(calls) and not breaks:
             # No two calls look like one session, which must not pass for a stable one.
             breaks = [
                 _Found(f"Call {number} does not extend call {before}", miss, event.origin)
@@ -203,8 +206,12 @@ def _fail_on(breaks: list[_Found], allow: Collection[str]) -> None:
         return
     # One fault shows again on every turn, and in a history at a later index each time.
     distinct: dict[object, _Found] = {}
+    in_block: Counter[object] = Counter()  # one block may hold several changing values
     for each in breaks:
-        distinct.setdefault((each.miss.cause, re.sub(r"\d+", "", each.miss.path or "")), each)
+        cause, path = each.miss.cause, each.miss.path or ""
+        block = each.title, cause, path
+        in_block[block] += 1
+        distinct.setdefault((cause, re.sub(r"\d+", "", path), in_block[block]), each)
     output, blamer = io.StringIO(), Blamer()
     console = Console(file=output, width=_WIDTH, color_system=None, force_jupyter=False)
     for title, miss, origin, model in distinct.values():

@@ -1,7 +1,7 @@
 """A provider's cache as the rules describe it. It shares nothing with the simulated provider."""
 
 from array import array
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from math import inf
 from typing import Final, NamedTuple
 
@@ -13,6 +13,7 @@ from otel_prefixcache.engine.verdict.replay.calls import Call
 from otel_prefixcache.engine.verdict.replay.hidden import likely_lifetime
 from otel_prefixcache.engine.verdict.replay.mending import Mended, opening_of
 from otel_prefixcache.model.bounded import BoundedMap
+from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.model.prompt import DIGEST_BYTES, MARK_LIFETIMES, ROW_BYTES, column
 
 _MEMORY: Final = 64 << 20
@@ -66,7 +67,15 @@ class _Request:
 class Cache:
     """`minded` are settings that only some servers mind, and that this one was seen to."""
 
-    def __init__(self, minded: Collection[str], *, lifetime: float | None, waits: bool) -> None:
+    def __init__(
+        self,
+        minded: Collection[str],
+        is_left: Callable[[Break], bool],
+        *,
+        lifetime: float | None,
+        waits: bool,
+    ) -> None:
+        self._is_left = is_left  # whether a break has yet to be fixed
         self._minded = minded
         self._lifetime = lifetime  # asked for in place of each call's own
         self._waits = waits  # no call is sent before the one that writes its prefix has answered
@@ -138,7 +147,8 @@ class Cache:
             found = None if index is None else self._prompts.get(index)
             if found and self._is_live(found[1], now):
                 same = common_prefix(found[0], request.chain) // DIGEST_BYTES
-                more = call.same_start.get(request.digests[same], 0) if same < request.end else 0
+                edits = call.edited.get(request.digests[same], []) if same < request.end else []
+                more = next((e.offset or 0 for e in (*filter(self._is_left, edits), *edits)), 0)
                 whole = same * DIGEST_BYTES == len(found[0])
                 read = max(read, found[1].tokens if whole else request.tokens(same, more))
         lasts = likely_lifetime(call.lifetime or rules.lifetime, at_markers=False) or inf

@@ -54,9 +54,10 @@ class Call(Struct, kw_only=True, eq=False):
     volatile: int = 0  # how many blocks at its end the next turn drops
 
     breaks: tuple[Break, ...] = ()  # those of the verdict, its miss first
+    values: tuple[Break, ...] = ()  # further changes within the blocks that those name
     hidden: tuple[Break, ...] = ()  # further faults of markers and timing
     signs: tuple[tuple[Sign, Break, bool], ...] = ()  # True if the break names that very change
-    same_start: dict[int, int] = {}  # by digest, how many bytes an edited block begins as before
+    edited: dict[int, list[Break]] = {}  # by a block's digest, the changes within it
     reusable: int | None = None  # the tokens that the verdict expected it to read
 
     @property
@@ -66,4 +67,5 @@ class Call(Struct, kw_only=True, eq=False):
     @property
     def every_break(self) -> tuple[Break, ...]:
         """A session's first turn is not at fault for a marker that its second turn reads."""
-        return self.breaks + (self.hidden if self.continues or not self.goes_on else ())
+        hidden = self.hidden if self.continues or not self.goes_on else ()
+        return self.breaks + self.values + hidden

@@ -10,6 +10,7 @@ from otel_prefixcache.engine.diff.blocks import question, reply_start, same_head
 from otel_prefixcache.engine.diff.heads import differ_by_accident, heads_related
 from otel_prefixcache.engine.verdict.expectation import BYTES_PER_TOKEN
 from otel_prefixcache.engine.verdict.replay.calls import Call
+from otel_prefixcache.engine.verdict.replay.values import Texts
 from otel_prefixcache.model.bounded import BoundedMap
 from otel_prefixcache.model.prompt import (
     ASSISTANT,
@@ -35,6 +36,7 @@ class Earlier(NamedTuple):
     call: Call
     sent: Sent
     agent: list[Call]  # the calls of sessions that open alike, which share code and a cache
+    texts: Texts
 
 
 class Lineage:
@@ -66,8 +68,8 @@ class Lineage:
         related = (each for each in candidates if heads_related(each.sent.prompt, prompt))
         return next(related, None) if verdict.basis == "head" and verdict.miss else None
 
-    def add(self, session_id: str, taken: Earlier) -> None:
-        call, sent, agent = taken
+    def add(self, session_id: str, taken: Earlier, *, new_texts: bool) -> None:
+        call, sent, agent, texts = taken
         prompt = sent.prompt
         if call.continues:
             taken = taken._replace(sent=replace(sent, prompt=replace(prompt, source=None)))
@@ -78,6 +80,7 @@ class Lineage:
             if len(self._openers) > _RECENT:
                 del self._openers[next(iter(self._openers))]
         text = 0 if call.continues else 3 * prompt.size
+        text += sum(map(len, texts.values())) if new_texts else 0
         self._kept.put(call.index, taken, 2 * len(prompt.rows) + prompt.envelope.weight + text)
         own = self._sessions.get(session_id, [])
         self._sessions[session_id] = [*own[1 - _BRANCHES :], call.index]

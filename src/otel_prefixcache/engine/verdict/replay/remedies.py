@@ -1,7 +1,7 @@
 """Replays each agent's calls once for each fix, and tells every call what that fix does for it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Final
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from otel_prefixcache.engine.verdict.replay.calls import Call, Sign
 from otel_prefixcache.engine.verdict.replay.faults import MARKER_FAULTS, fault_of, order
 from otel_prefixcache.engine.verdict.replay.mending import Mended, Mender
 from otel_prefixcache.engine.verdict.replay.trace import Trace
+from otel_prefixcache.engine.verdict.replay.values import faults_of_values
 from otel_prefixcache.model.breaks import Break
 from otel_prefixcache.model.model_names import plain_name
 from otel_prefixcache.model.reply import Usage
@@ -62,18 +63,20 @@ class _Agent:
         self._calls = calls
         self._shown: dict[Fault, dict[int, tuple[Break, SourceLine | None]]] = defaultdict(dict)
         self._hours = None
+        self._values = faults_of_values(calls)
         named: dict[Sign, set[Fault]] = defaultdict(set)
         likely: dict[Sign, set[Fault]] = {}
         for call in calls:
             for found in reversed(call.every_break):
-                self._shown[fault_of(found)][call.index] = found, blame and blame(call.index, found)
+                source = blame and blame(call.index, found)
+                self._shown[self._fault(found)][call.index] = found, source
                 if found.cause == "ttl_expired":
                     self._hours = _longer_lifetime(call)
             for sign, found, exact in call.signs:
                 if exact:
-                    named[sign].add(fault_of(found))
+                    named[sign].add(self._fault(found))
                 else:
-                    likely.setdefault(sign, {fault_of(found)})
+                    likely.setdefault(sign, {self._fault(found)})
         self._needs = likely | named  # by sign, the fixes that together hold it still
         self._minded = {str(path) for kind, path in self._needs if kind == "setting"}
         self.makers = {
@@ -85,6 +88,9 @@ class _Agent:
                 )
             )
         }
+
+    def _fault(self, found: Break) -> Fault:
+        return self._values.get(found) or fault_of(found)
 
     def remedies(self, turns: list[Turn]) -> dict[int, list[Remedy]]:
         faults = sorted(self._shown, key=order)
@@ -100,7 +106,8 @@ class _Agent:
                 usage = model = None
                 if outcomes:
                     outcome, served_by = outcomes[position]
-                    now = _predicted(call, as_run[position][0], outcome, made), served_by
+                    left = [each for each in call.every_break if self._fault(each) not in made]
+                    now = _predicted(call, as_run[position][0], outcome, left), served_by
                     if now != latest[position]:
                         latest[position] = now
                         usage = _as_billed(turns[call.index], call.usage, now[0])
@@ -138,7 +145,12 @@ class _Agent:
         causes = {fault.cause for fault in made}
         mender = Mender({sign for sign, needs in self._needs.items() if needs <= made}, causes)
         lifetime = 3600.0 * self._hours if self._hours and "ttl_expired" in causes else None
-        cache = Cache(self._minded, lifetime=lifetime, waits="concurrent_start" in causes)
+        cache = Cache(
+            self._minded,
+            lambda found: self._fault(found) not in made,
+            lifetime=lifetime,
+            waits="concurrent_start" in causes,
+        )
         outcomes = []
         for call, mended in _mended(self._calls, mender):
             rows = mended.rows
@@ -160,14 +172,11 @@ def _mended(calls: list[Call], mender: Mender) -> Iterator[tuple[Call, Mended]]:
         yield call, mended
 
 
-def _predicted(
-    call: Call, as_run: Outcome, mended: Outcome, made: Collection[Fault]
-) -> Usage | None:
+def _predicted(call: Call, as_run: Outcome, mended: Outcome, left: list[Break]) -> Usage | None:
     """The model says what a fix changes. Where it sees no change, the real counts stand."""
     usage = call.usage
     if usage is None or usage.cache_read is None:
         return usage
-    left = [each for each in call.every_break if fault_of(each) not in made]
     read = mended.read if mended.read < as_run.read else max(mended.read, usage.cache_read)
     covered = mended.covered
     if call.reusable and not left and _is_recut(call):

@@ -13,6 +13,7 @@ from otel_prefixcache.engine.verdict.replay.edits import Splice, splices
 from otel_prefixcache.engine.verdict.replay.faults import MARKER_FAULTS
 from otel_prefixcache.engine.verdict.replay.hidden import hidden_breaks
 from otel_prefixcache.engine.verdict.replay.lineage import Earlier, Lineage, with_history
+from otel_prefixcache.engine.verdict.replay.values import Texts, further_values, opening_texts
 from otel_prefixcache.engine.verdict.rules import RuleBook
 from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.model.prompt import ROW_BYTES, Prompt
@@ -76,14 +77,17 @@ class Trace:
         )
         if usage and verdict.missed:
             call.reusable = (usage.cache_read or 0) + verdict.missed
+        known = earlier.texts if earlier else {}
+        texts = opening_texts(prompt, known)
         if earlier:
-            _relate(call, sent, earlier, verdict)
+            _relate(call, sent, texts, earlier, verdict)
         else:
             call.edits = [Edit(0, 0, prompt.rows[len(call.tools) :], None)]
             self.agents.append([])
         agent = earlier.agent if earlier else self.agents[-1]
         agent.append(call)
-        self._lineage.add(verdict.session_id, Earlier(call, sent, agent))
+        taken = Earlier(call, sent, agent, texts)
+        self._lineage.add(verdict.session_id, taken, new_texts=texts is not known)
         self._spend(call)
 
     def _spend(self, call: Call) -> None:
@@ -103,7 +107,7 @@ def _rows(prompt: Prompt, start: int, stop: int) -> bytes:
     return prompt.rows[start * ROW_BYTES : stop * ROW_BYTES]
 
 
-def _relate(call: Call, sent: Sent, earlier: Earlier, verdict: Verdict) -> None:
+def _relate(call: Call, sent: Sent, texts: Texts, earlier: Earlier, verdict: Verdict) -> None:
     """Tell the call as edits to its parent, and find what its reported breaks hide."""
     old, new, parent = earlier.sent.prompt, sent.prompt, earlier.call
     tools = old.envelope.tool_count
@@ -148,12 +152,18 @@ def _relate(call: Call, sent: Sent, earlier: Earlier, verdict: Verdict) -> None:
         *signs.tool_signs(old, new, call.breaks),
         *signs.block_signs(held, call.breaks),
     )
-    offsets = {each.at: each.offset for each in call.breaks if each.offset}
-    call.same_start = {
-        new.row(splice.there).digest: offsets[splice.at]
-        for splice, _ in changes
-        if splice.in_place and splice.at in offsets
-    }
+    edits = {each.at: each for each in call.breaks if each.offset is not None}
+    call.edited = {}
+    for splice, sign in changes:
+        if splice.in_place and (first := edits.get(splice.at)):
+            digest = new.row(splice.there).digest
+            before, after = earlier.texts.get(old.row(splice.at).digest), texts.get(digest)
+            further = []
+            if before and after:
+                further = further_values(first, before, after, continues=call.continues)
+            call.edited[digest] = [first, *further]
+            call.values += tuple(further)
+            call.signs += tuple((sign, each, True) for each in further)
     if call.reusable and verdict.basis != "request":
         known = {each.cause for each in call.breaks}
         known.update(MARKER_FAULTS if known.intersection(MARKER_FAULTS) else ())
