@@ -38,6 +38,7 @@ def file_of(code):
 def on_each_function(visit):
     def trace(frame, event, argument):
         code = frame.f_code
+        del frame  # a function that holds the frame below it is taken for a signal handler
         if not file_of(code).startswith(("/", "<", *UNGUARDED)) and not GUARDS.fullmatch(
             code.co_qualname
         ):
