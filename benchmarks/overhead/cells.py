@@ -83,7 +83,7 @@ class Cell(NamedTuple):
 
 def _cells_of(library, api):
     if library != "sdks":
-        return Cell(api, "400KB", 40), Cell(api, "400KB", 20, streamed=True)
+        return Cell(api, "400KB", 60), Cell(api, "400KB", 16, streamed=True)
     return (
         Cell(api, "2KB", 120, asynchronous=True),
         Cell(api, "2KB", 120, fault="timestamp"),

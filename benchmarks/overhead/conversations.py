@@ -71,7 +71,8 @@ class Turn(NamedTuple):
 
     @property
     def opener(self):
-        return f"Task {self.conversation}: {_text(self.conversation + 1, self.cell.shape.opener)}"
+        # Not from the corpus, where it could repeat another conversation's opener or reply.
+        return f"Task {self.conversation}: {_prose(self.conversation, self.cell.shape.opener)}"
 
     @property
     def image(self):
@@ -141,9 +142,13 @@ def turns_of(cell, calls):
                 yield Turn(cell, first + session, lap + 1 + (session < ahead), timed)
 
 
+def _prose(seed, size):
+    return " ".join(random.Random(seed).choices(_VOCABULARY.split(" "), k=size // 3))[:size]
+
+
 @cache
 def _corpus():
-    return " ".join(random.Random(0).choices(_VOCABULARY.split(" "), k=_CORPUS_SIZE // 3))
+    return _prose(0, _CORPUS_SIZE * 3 // 2)
 
 
 def _text(seed, size):
