@@ -27,3 +27,26 @@ CHANGES = [
 def test_either_way_round(old, new, change):
     assert compare_text("system", old, new).change == change
     assert compare_text("system", new, old).change == change
+
+
+@pytest.mark.parametrize("rest", [1000, 300_000])
+@pytest.mark.parametrize("ahead", [1000, 95_000, 105_000])
+def test_an_edit_among_new_spaces_is_seen_within_reach_of_either_end(ahead, rest):
+    def text(word, space):
+        words = [*["some"] * (ahead // 5), word, *["more"] * (rest // 5)]
+        return f"Start{space}{' '.join(words)}{space}end"
+
+    expected = "whitespace" if min(ahead, rest) > 100_000 else "edited"
+    old, new = text("cat", " "), text("dog", "\n\n")
+    assert compare_text("", old, new).change == expected
+    assert compare_text("", old[::-1], new[::-1]).change == expected
+
+
+def test_a_number_format_is_checked_through_deep_indentation():
+    def text(last):
+        return "".join(f"{' ' * 50}price {each}\n" for each in [*last[:1] * 150, *last[1:], "9"])
+
+    assert (
+        compare_text("", text(["1", "2", "3"]), text(["1.0", "2", "3.0"])).change == "number_format"
+    )
+    assert compare_text("", text(["1", "2", "3"]), text(["1.0", "5", "3.0"])).change == "edited"

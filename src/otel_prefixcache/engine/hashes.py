@@ -25,7 +25,7 @@ def shared_key(hash_key: str | None, secret: bytes | None) -> bytes | None:
 
 def layer_hashes(prompt: Prompt, key: bytes | None) -> dict[str, str]:
     """With no key, they compare only within this process."""
-    digests, start = {}, 0
+    hashes, start, key = {}, 0, key or _PROCESS_KEY
     for layer, stop in (
         ("tools", prompt.envelope.tool_count),
         ("system", prompt.system_end),
@@ -34,10 +34,10 @@ def layer_hashes(prompt: Prompt, key: bytes | None) -> dict[str, str]:
         ("tail", prompt.end),
     ):
         if stop > start:
-            digests[layer], start = xxh3_64_digest(prompt.digests_of(start, stop)), stop
+            hashes[layer], start = _keyed(xxh3_64_digest(prompt.digests_of(start, stop)), key), stop
     if settings := settings_digest(prompt):
-        digests["settings"] = settings.to_bytes(DIGEST_BYTES)
-    return {layer: _keyed(digest, key or _PROCESS_KEY) for layer, digest in digests.items()}
+        hashes["settings"] = _keyed(settings.to_bytes(DIGEST_BYTES), key)
+    return hashes
 
 
 @lru_cache(maxsize=256)  # most layers are as they were in the last call

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Final
 
 from msgspec import Struct
@@ -68,8 +68,8 @@ class MemoryStore:
 
         With `after`, only if its branch still stands at that many calls.
         """
-        branch, requests = state.branch, state.requests
-        entry = _Entry(state.with_requests(NO_REQUESTS), tuple(set(keys)))
+        branch, requests, wanted = state.branch, state.requests, set(keys)
+        entry = _Entry(state.with_requests(NO_REQUESTS), tuple(wanted))
         size = _STATE_BYTES + _KEY_BYTES * len(entry.keys) + _LANDMARK_BYTES * len(state.past)
         size += _weight(state.latest.prompt) + (_weight(state.whole) if state.whole else 0)
         request_bytes = sum([text.size for text in requests if text])
@@ -77,30 +77,31 @@ class MemoryStore:
             if before := self._entries.get(branch):
                 if after is not None and before.state.calls != after:
                     return False
-                self._forget(before)
-            self._file(entry)
+                self._unfile(branch, filterfalse(wanted.__contains__, before.keys))
+            self._file(branch, wanted)
             for forgotten in self._entries.put(branch, entry, size):
-                self._forget(forgotten)
+                self._unfile(forgotten.state.branch, forgotten.keys)
             if request_bytes and self._entries.get(branch):
                 self._requests.limit = self._memory - self._entries.size
                 self._requests.put(branch, requests, request_bytes)
         return True
 
-    def _file(self, entry: _Entry) -> None:
-        index, branch = self._index, entry.state.branch
-        for key in entry.keys:
-            found = index.setdefault(key, branch)
+    def _file(self, branch: int, keys: Iterable[int]) -> None:
+        index = self._index
+        for key in keys:
+            if (found := index.setdefault(key, branch)) == branch:
+                continue
             if isinstance(found, dict):
+                found.pop(branch, None)  # so that it becomes the newest
                 found[branch] = None
-            elif found != branch:
+            else:
                 index[key] = {found: None, branch: None}
 
-    def _forget(self, entry: _Entry) -> None:
-        index, branch = self._index, entry.state.branch
+    def _unfile(self, branch: int, keys: Iterable[int]) -> None:
+        index = self._index
         self._requests.pop(branch)
-        for key in entry.keys:
-            found = index[key]
-            if isinstance(found, dict):
+        for key in keys:
+            if isinstance(found := index[key], dict):
                 del found[branch]
                 if len(found) == 1:
                     (index[key],) = found

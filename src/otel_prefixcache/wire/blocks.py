@@ -81,7 +81,7 @@ class Vocabulary(Struct, frozen=True, kw_only=True, eq=False):
     def mark_of(self, value: Json) -> int:
         """The breakpoint on a block or message."""
         for field in self.marker_fields:
-            if marker := value.get(field):
+            if field in value and (marker := value[field]):
                 return _TTL_MARKS.get(marker.get(self.marker_lifetime_field), MARKED)
         return UNMARKED
 

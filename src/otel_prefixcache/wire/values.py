@@ -31,6 +31,8 @@ def label(value: Any) -> str | None:
 def count(*candidates: Any) -> int | None:
     """The first candidate that is a token count."""
     for value in candidates:
+        if value is None:
+            continue
         if type(value) in (int, float) and 0 <= value < 2**40:
             return int(value)
         if type(value) is str:

@@ -45,6 +45,7 @@ _NUMBER_SIGNS: Final = b"0123456789.eE+-"
 _REACH: Final = 48  # how far around a difference a timestamp or id can stretch
 _WINDOW: Final = 2000  # characters; only so much of a change is taken apart word by word
 _LOOSE_WINDOW: Final = 10 * _WINDOW  # enough to fill one without its spaces
+_WIDEST_LOOK: Final = 100_000  # characters
 _SAMPLED_ITEMS: Final = 8
 _FIRST_LOOK: Final = 256  # items; a search for a difference goes this far, then twice as far
 
@@ -163,16 +164,20 @@ def _without(ignored: bytes, text: str) -> bytes:
 
 
 def _same_without(ignored: bytes, old: str, new: str) -> bool:
-    """Long texts are gone through only if both of their ends agree."""
-    if len(old) > _WINDOW:
-        for end, holds in (
-            (slice(_FIRST_LOOK), bytes.startswith),
-            (slice(-_FIRST_LOOK, None), bytes.endswith),
-        ):
-            a, b = _without(ignored, old[end]), _without(ignored, new[end])
-            if not (holds(a, b) or holds(b, a)):
-                return False
+    """Of very long texts, only so much of each end is compared."""
+    if len(old) > _WINDOW and not _ends_agree(ignored, old, new, _FIRST_LOOK):
+        return False
+    if min(len(old), len(new)) > 2 * _WIDEST_LOOK:
+        return _ends_agree(ignored, old, new, _WIDEST_LOOK)
     return _without(ignored, old) == _without(ignored, new)
+
+
+def _ends_agree(ignored: bytes, old: str, new: str, width: int) -> bool:
+    a, b = _without(ignored, old[:width]), _without(ignored, new[:width])
+    if not (a.startswith(b) or b.startswith(a)):
+        return False
+    a, b = _without(ignored, old[-width:]), _without(ignored, new[-width:])
+    return a.endswith(b) or b.endswith(a)
 
 
 def _same_items(old: str, new: str) -> bool:
