@@ -128,7 +128,8 @@ class Adapter:
             return None
         body = _unpacked(body)
         vouched = body is None and _is_for_a_provider(target, headers)
-        target = target.for_body(body or b"") or (target if vouched else None)
+        settled = target.for_body(body or b"", self.recorder.engine.abridged)
+        target = settled or (target if vouched else None)
         if target is None:
             return None
         alone = is_alone(self.peers, parent)
