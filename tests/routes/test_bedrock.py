@@ -189,6 +189,12 @@ def test_an_exception_mid_stream(check):
     assert span.attributes["error.type"] == "modelStreamErrorException"
 
 
+def test_a_corrupt_frame(check):
+    corrupt = BEGUN[1].replace(b"rich", b"rick")
+    span = check(converse_stream, binary(BEGUN[0], corrupt, HANG), fails=True).span
+    assert span.attributes["error.type"] == "ChecksumMismatch"
+
+
 def test_a_stream_closed_early_is_no_error(check):
     async def style(client):
         stream = (await result(client.converse_stream(**CONVERSE)))["stream"]

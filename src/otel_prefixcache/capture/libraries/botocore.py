@@ -1,5 +1,6 @@
 """botocore, and so boto3, and aiobotocore. The hooked method spans a request's retries."""
 
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -47,6 +48,9 @@ class Botocore(Adapter):
             if hasattr(stream, "_parse_event"):
                 ending = partial(_end_on_error, call)
                 stream._parse_event = around(stream._parse_event, None, ending, self.guarded)
+                frames = stream._event_generator
+                watched = _async_frames if hasattr(frames, "__aiter__") else _frames
+                stream._event_generator = watched(frames, call)
         raw = response.raw
         if hasattr(raw, "aiter_raw"):  # aiobotocore can be set to use httpx
             return tap(raw, headers_of(raw), call)
@@ -57,6 +61,24 @@ def _end_on_error(call: HttpCall, _noted: None, _event: Any, error: BaseExceptio
     """botocore raises on an error event, whose name the reply has, and leaves the stream open."""
     if error is not None:
         call.end()
+
+
+def _frames(frames: Iterator[Any], call: HttpCall) -> Iterator[Any]:
+    """botocore raises on a corrupt frame too, before there is an event to parse."""
+    try:
+        yield from frames
+    except Exception as error:
+        call.end(error)
+        raise
+
+
+async def _async_frames(frames: AsyncIterator[Any], call: HttpCall) -> AsyncIterator[Any]:
+    try:
+        async for frame in frames:
+            yield frame
+    except Exception as error:
+        call.end(error)
+        raise
 
 
 def _note_attempt(claim: Claim, _endpoint: Any, request: Any, *_: Any, **__: Any) -> None:
