@@ -124,6 +124,11 @@ def loopback(handle: Handler, port: int) -> Iterator[str]:
 
         def do_POST(self) -> None:
             content = self.rfile.read(int(self.headers.get("content-length", 0)))
+            if self.headers.get("transfer-encoding") == "chunked":
+                while size := int(self.rfile.readline().partition(b";")[0], 16):
+                    content += self.rfile.read(size)
+                    self.rfile.readline()
+                self.rfile.readline()
             headers = {name.lower(): value for name, value in self.headers.items()}
             answer = handle(Request(self.command, self.path, headers, content))
             start = time.monotonic()
