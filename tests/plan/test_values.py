@@ -8,6 +8,7 @@ import pytest
 from otel_prefixcache.cli import commands
 from otel_prefixcache.engine.verdict.replay.values import further_values
 from otel_prefixcache.model.breaks import Break
+from otel_prefixcache.report.comparison import compare
 from otel_prefixcache.testing import SimulatedProvider, assert_prefix_stable
 from tests.plan.runs import report_of
 
@@ -102,3 +103,12 @@ def test_the_guard_and_diff_list_each_value(prefixcache, tmp_path, capsys):
         file.write_text(json.dumps(body))
     commands.diff(*files, as_json=True)
     assert [each["change"] for each in json.loads(capsys.readouterr().out)["breaks"]] == [*VALUES]
+
+
+def test_compare_tells_the_values_of_a_block_apart(telemetry):
+    one, both = (
+        report_of(telemetry, agent("anthropic", APART, dict.fromkeys(names, 1)))
+        for names in (["identifier"], ["timestamp", "identifier"])
+    )
+    assert [fix.place.change for fix in compare(both, one).mended] == ["timestamp"]
+    assert [fix.place.change for fix in compare(one, both).new] == ["timestamp"]

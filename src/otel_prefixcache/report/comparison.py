@@ -73,9 +73,9 @@ def compare(before: Report, after: Report) -> Comparison:
         for name, report in (("earlier", before), ("later", after))
         if not _saw_anything(report)
     ]
-    left = [fix for fix in after.fixes if any(map(fix.is_same_as, before.fixes))]
+    left = [fix for fix in after.fixes if _is_among(fix, before.fixes, after.fixes)]
     added = [fix for fix in after.fixes if fix not in left] if not blind else []
-    gone = [fix for fix in before.fixes if not any(map(fix.is_same_as, after.fixes))]
+    gone = [fix for fix in before.fixes if not _is_among(fix, after.fixes, before.fixes)]
     worse = [] if blind else list(_regressions(before, after, added))
     if after.verdict.unseen or "did_not_arrive" in after.verdict.not_judged:
         blind.append("the later run's calls were not all seen")
@@ -88,6 +88,15 @@ def compare(before: Report, after: Report) -> Comparison:
         left=left,
         new=added,
     )
+
+
+def _is_among(fix: Fix, others: list[Fix], own: list[Fix]) -> bool:
+    """Where a run has several fixes at one place, their kinds of change tell them apart."""
+    alike = list(filter(fix.is_same_as, others))
+    several = any(sum(each.path == fix.path for each in run) > 1 for run in (alike, own))
+    if several and fix.changes and all(each.changes for each in alike):
+        return any(set(fix.changes) & set(each.changes) for each in alike)
+    return bool(alike)
 
 
 def _saw_anything(report: Report) -> bool:
