@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from msgspec import Struct
 
@@ -15,6 +15,9 @@ from otel_prefixcache.report import text
 from otel_prefixcache.report.findings import Place
 from otel_prefixcache.report.latency import Fit
 from otel_prefixcache.report.money import per_thousand
+
+# Their fixes make prompts longer, or writes dearer.
+_HAVE_A_PRICE: Final = ("history_rewritten", "history_trimmed", "ttl_expired")
 
 
 class Fix(Struct, kw_only=True):
@@ -28,7 +31,7 @@ class Fix(Struct, kw_only=True):
     cost_per_1000_calls_usd: float | None = None
     saved_s: float | None = None  # of waiting for first tokens, where TTFT could be fitted
     policy: str | None = None  # what the predictions assume, where the fix is a policy
-    pays: bool = True  # False for a longer lifetime that costs more than it saves
+    pays: bool = True  # False if it costs more than it saves, and no later fix builds on it
     turns: int
     hidden_turns: int  # those in which another break came first
     changes: list[Change]
@@ -69,11 +72,7 @@ class _Step(NamedTuple):
     fault: Fault
     shown: list[tuple[Turn, Remedy]]  # the calls that show the fault
     effect: Tally | None  # None if it cannot be predicted
-
-    @property
-    def pays(self) -> bool:
-        """Another fix may cost more until a later one is made, but nothing follows a lifetime."""
-        return not (self.fault.cause == "ttl_expired" and self.effect and self.effect.usd > 0)
+    pays: bool = True
 
 
 def plan(calls: list[Turn], as_run: Tally, fits: Mapping[str | None, Fit | None]) -> list[Fix]:
@@ -165,6 +164,18 @@ def _in_order(steps: list[_Step]) -> list[_Step]:
         first = [call for call, remedy in step.shown if not _is_hidden(call, remedy)]
         usd[group(index)] += sum(call.cost.wasted_usd for call in first if call.cost)
         tokens[group(index)] += sum(call.missed for call in first)
+    built_on = set()  # a fix may cost more only until a later one is made
+    for index, step in reversed(list(enumerate(steps))):
+        if not step.effect:
+            continue
+        if (
+            step.fault.cause in _HAVE_A_PRICE
+            and step.effect.usd > 0
+            and group(index) not in built_on
+        ):
+            steps[index] = step._replace(pays=False)
+        else:
+            built_on.add(group(index))
 
     def rank(index: int) -> tuple[bool, bool, float, int, int]:
         own = group(index)
