@@ -51,6 +51,7 @@ def agent(sdk, template, periods, *, one_shots=False):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sdk", ["anthropic", "openai"])
 @pytest.mark.parametrize(
     ("template", "periods", "one_shots"),

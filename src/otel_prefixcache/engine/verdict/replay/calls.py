@@ -6,8 +6,7 @@ from msgspec import Struct
 
 from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.breaks import Break
-from otel_prefixcache.model.exchange import Api
-from otel_prefixcache.model.prompt import Effect
+from otel_prefixcache.model.prompt import Effect, Traits
 from otel_prefixcache.model.reply import Usage
 
 # Names a way in which an agent's prompts change, such as ("tools", "order"). A fix holds that
@@ -35,7 +34,7 @@ class Call(Struct, kw_only=True, eq=False):
     parent: "Call | None"  # the session's earlier turn, or the agent's latest first turn
     continues: bool  # the parent is its earlier turn
     goes_on: bool = False  # a later turn follows it
-    api: Api
+    traits: Traits
     model: str | None
     rules: Rules
     usage: Usage | None  # of one pass over the prompt

@@ -52,7 +52,7 @@ def _longer_lifetime(call: Call) -> int | None:
     if not call.at_markers:
         return None
     if call.rules.markers == "implicit":
-        return 12 if call.api == "responses" else None
+        return call.traits.longest_hours
     return 1 if plain_name(call.model or "").startswith("claude") else None
 
 

@@ -58,7 +58,7 @@ class Trace:
             index=index,
             parent=earlier and earlier.call,
             continues=continues,
-            api=exchange.api,
+            traits=prompt.envelope.traits,
             model=turn.model,
             rules=rules,
             usage=usage,
