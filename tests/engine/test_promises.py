@@ -179,3 +179,13 @@ def test_a_dropped_stream_keeps_its_session_and_joins_no_other(telemetry, flavou
     assert sessions(seen)[2:] in ("ab" * 3, "ba" * 3)
     assert column(seen, "turn")[2:] == [2, 2, 3, 3, 4, 4]
     assert misses(seen) == {}
+
+
+def test_a_usual_turn_does_not_search_the_open_streams():
+    class Streams:
+        def __iter__(self):
+            raise AssertionError("the search costs as much as there are open calls")
+
+    engine = Engine()
+    turns = [engine.turn(exchange(number), unfinished=Streams()) for number in range(3)]
+    assert [turn.verdict.turn for turn in turns] == [1, 2, 3]

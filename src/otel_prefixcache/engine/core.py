@@ -129,7 +129,10 @@ class Engine:
         return bool(exchange.resends or (self._failed and _mark_of(exchange) in self._failed))
 
     def _readable(self, exchanges: Iterable[Exchange]) -> Iterator[Answered]:
-        return (_answered(each, prompt) for each in exchanges if (prompt := self.read(each)))
+        """Not a generator expression, which would start the search for them on every call."""
+        for each in exchanges:
+            if prompt := self.read(each):
+                yield _answered(each, prompt)
 
 
 def name_of(exchange: Exchange, prompt: Prompt | None) -> str | None:
