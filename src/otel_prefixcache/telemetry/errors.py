@@ -1,5 +1,6 @@
 """Our own errors: logged once and counted in production, raised in tests."""
 
+import inspect
 import logging
 import traceback
 from collections.abc import Callable
@@ -65,7 +66,8 @@ def _comes_from_a_signal_handler(error: Exception) -> bool:
     """Python calls a handler with the very frame that it interrupts, which no code of ours does."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     for interrupted, frame in pairwise(frames):
-        for value in list(frame.f_locals.values()):
-            if any(each is interrupted for each in (value if type(value) is tuple else [value])):
-                return True
+        given = inspect.getargvalues(frame)
+        arguments = [*map(given.locals.get, given.args), *given.locals.get(given.varargs or "", ())]
+        if any(argument is interrupted for argument in arguments):
+            return True
     return False
