@@ -16,6 +16,7 @@ FLOOR_SHARE: Final = 0.05
 ESTIMATE_ERROR: Final = 0.5  # how far tokens told from bytes can be off
 BYTES_PER_TOKEN: Final = 4  # where a call has no counts to scale by
 _MOST_BYTES_PER_TOKEN: Final = 5
+_DENSE_BYTES_PER_TOKEN: Final = 3  # with fewer, some tokens may not be the text's
 FRAMING_TOKENS: Final = 32  # that a provider adds after the last block
 HIDDEN_TOKENS: Final = 1024  # providers add text of their own to a prompt, as for tools
 
@@ -39,6 +40,8 @@ def tokens_before(sent: Sent, index: int, later: Sent, more: int = 0) -> Tokens:
             return Tokens(0)
         size = prompt.size_of(0, index) + more
         scaled = _share(later.usage.input, size, later.prompt.size)
+        if scaled.count * _DENSE_BYTES_PER_TOKEN <= size and not has_media(later.prompt, index):
+            return scaled
         # The later call's tokens may include a hosted tool's output, which has no bytes here.
         doubt = min(scaled.count - size // _MOST_BYTES_PER_TOKEN, scaled.count * ESTIMATE_ERROR)
         return Tokens(scaled.count, max(scaled.error, int(doubt)))
