@@ -37,6 +37,10 @@ def post(body):
         asyncio.run(send())
     elif library == "boto3":
         import json
+        # Bedrock takes markers only on blocks.
+        mark = {"type": "text", "cache_control": body.pop("cache_control")}
+        *earlier, last = body["messages"]
+        body["messages"] = [*earlier, last | {"content": [mark | {"text": last["content"]}]}]
         bedrock.invoke_model(modelId="anthropic." + body.pop("model"),
             body=json.dumps(body | {"anthropic_version": "bedrock-2023-05-31"}))["body"].read()
     else:
