@@ -7,6 +7,7 @@ import pytest
 from otel_prefixcache.engine.diff.prints import change_since, print_of_text
 from tests.support.agents import prose
 
+RUN = "3fa85f64-5717-4562-b3fc-2c963f66afa6"
 BEFORE, AFTER = prose(Random(1), 700), prose(Random(2), 700)
 
 
@@ -20,6 +21,15 @@ BEFORE, AFTER = prose(Random(1), 700), prose(Random(2), 700)
         ("trace req_011CQx7hT2vB9", "trace req_011CRa4mW8kZ3", "identifier"),
         ("Since 2027-01-02, 12 steps are left.", "Since 2027-01-02, 11 steps are left.", None),
         ("Since 2027-01-02, be brief.", "Since 2027-01-02, be short.", None),
+        ("Limit 5.0 at 10:30.", "Limit 5 at 10:30.", None),
+        ("Limit 5 for req_011CQx7hT2vB9.", "Limit 5.0 for req_011CQx7hT2vB9.", None),
+        ("At 10:30: 1 2 3 4 5 6 7 8 12 left.", "At 10:30: 1 2 3 4 5 6 7 8 11 left.", None),
+        (
+            f"At 07:00:00. Run {RUN}.",
+            "At 07:00:00. Run 9c1e07ab-22d4-4f0e-8a61-5be0c7d1f2a9.",
+            "identifier",
+        ),
+        (f"2027-01-02 07:00:00. Run {RUN}.", f"2027-01-02 07:01:09. Run {RUN}.", "timestamp"),
         ("a: 1", "a:\n  1", "whitespace"),
         ("alpha, beta, gamma", "gamma, alpha, beta", "reordered"),
         ("You have 12 coins.", "You have 21 coins.", None),
