@@ -72,6 +72,9 @@ _HOSTED = (
     *("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call"),
     *("image_generation_call", "_output"),
 )
+_SERVER_OUTPUTS = frozenset(
+    {"program_output", "clock_call_output", "video_metadata_call_output", "video_read_call_output"}
+)
 _OTHER_FIELDS = ("previous_response_id", "conversation", "background_options")
 
 
@@ -91,6 +94,8 @@ def _parts(item: Json) -> list[Part]:
     kind = item.get("type") or ("message" if "role" in item else "item_reference")
     if kind == "message":
         return whole_message(item, content_parts(".content", item.get("content"), role_of(item)))
+    if _is_made_by_server(kind, item):
+        return [Part("", item, ASSISTANT, OTHER, item.get("call_id") or item.get("id"))]
     if call_id := item.get("call_id"):
         item.pop("id", None)  # the call id is rendered, and the item's own is not
         if kind.endswith("_output"):
@@ -104,6 +109,15 @@ def _parts(item: Json) -> list[Part]:
             Part("", item, ASSISTANT, THINKING if kind == "reasoning" else OTHER, item.get("id"))
         ]
     return [Part("", item, role_of(item) if "role" in item else USER)]
+
+
+def _is_made_by_server(kind: str, item: Json) -> bool:
+    """A hosted tool's output is part of a reply, so it does not begin another turn."""
+    if kind == "shell_call_output":
+        return "id" in item  # a client that runs the shell itself has no id to give
+    return kind in _SERVER_OUTPUTS or (
+        kind.endswith("_output") and item.get("execution") == "server"
+    )
 
 
 def _compaction_name(content: Any, item_id: Any) -> str | None:
