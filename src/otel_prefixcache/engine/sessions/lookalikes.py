@@ -19,6 +19,8 @@ from otel_prefixcache.store.memory import MemoryStore
 
 _SKETCHED_BLOCKS: Final = 2  # the largest texts
 _SHORTEST_SKETCHED: Final = 200  # bytes
+_WHOLE_BLOCKS: Final = 2  # other texts, which are found only if they are the same throughout
+_SHORTEST_WHOLE: Final = 2000  # bytes
 _LONGEST_OPENING: Final = 12  # blocks; a history with more is no template or lone transcript
 _MOST_SIMILAR: Final = 3
 
@@ -66,4 +68,7 @@ def _text_keys(prompt: Prompt, start: int) -> list[int]:
     ]
     largest = sorted(texts, key=sizes.__getitem__)[-_SKETCHED_BLOCKS:]
     model = scope_of(prompt.model)
-    return [each ^ model for index in largest for each in sketch(prompt.source.block(index).text())]
+    keys = [each for index in largest for each in sketch(prompt.source.block(index).text())]
+    # Fixed text may be smaller than each of the passages ahead of it, and then stands near the end.
+    whole = [i for i in texts if sizes[i] >= _SHORTEST_WHOLE and i not in largest][-_WHOLE_BLOCKS:]
+    return [each ^ model for each in (*keys, *(prompt.row(i).content for i in whole))]
