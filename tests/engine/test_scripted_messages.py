@@ -63,3 +63,11 @@ def test_tools_that_come_back_after_a_summary_are_not_blamed():
     )
     assert calls.joined
     assert calls.causes == ["compaction"]
+
+
+@pytest.mark.parametrize(("length", "joins"), [(59, False), (60, True)])
+def test_a_short_reply_that_another_user_got_too_is_no_summary(length, joins):
+    calls, says = Calls(), words("reply", 30)[:length]
+    calls.send([RULES, user(words("task", 30)), *rounds(4)], (1770, 1664), says=says)
+    calls.send([RULES, user("Where are we?"), assistant(says), user("Go on.")], (1530, 1408))
+    assert calls.joined == joins

@@ -31,13 +31,14 @@ from otel_prefixcache.engine.sessions.keys import (
 )
 from otel_prefixcache.engine.sessions.replies import is_quoted, phrases_in
 from otel_prefixcache.engine.sessions.scripted import answered_calls, greeting_end, prefill_start
-from otel_prefixcache.model.prompt import Prompt
+from otel_prefixcache.model.prompt import ASSISTANT, Prompt
 from otel_prefixcache.model.state import SessionState
 from otel_prefixcache.store.memory import MemoryStore
 
 _SKIPPED_TURNS: Final = 8  # how many turns other workers may have taken in between
 _MOST_ANCHORED: Final = 16  # branches weighed for one call
 _RECENT_SUMMARIES: Final = 64
+_STOCK_REPLY: Final = 60  # characters; a shorter reply recurs in other sessions, and is no summary
 _SUMMARY_BLOCKS: Final = 3  # a summary is sought in this many opening blocks
 
 
@@ -199,7 +200,8 @@ class Finder:
             return None
         states = [state for state in states if _could_be_summed_up(state.latest.prompt, prompt)]
         opener = range(prompt.opening, min(prompt.end, prompt.opening + _SUMMARY_BLOCKS))
-        texts = (prompt.source.block(index).text() for index in opener if states)
+        blocks = ((prompt.roles[i], prompt.source.block(i).text()) for i in opener if states)
+        texts = (text for role, text in blocks if role != ASSISTANT or len(text) >= _STOCK_REPLY)
         phrases = set[int]().union(*map(phrases_in, texts))
         quoted = (
             state
