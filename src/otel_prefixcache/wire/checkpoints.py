@@ -81,7 +81,8 @@ class CheckpointReader:
         envelope = self._plain.envelope(format, fields)
         whole = joined([Piece(envelope.rows, 0), *first, *pieces])
         layout = Layout(start, stop, len(gap))
-        source = RequestBody(format, body, whole.rows, len(envelope.rows), layout)
+        others = None if known else Split([], fields.others, fields.lone, fields.spellings)
+        source = RequestBody(format, body, whole.rows, len(envelope.rows), layout, others)
         return assemble(envelope, route, whole.rows, whole.size, source)
 
     def _find(self, history: memoryview, seed: int) -> tuple[_Checkpoint | None, xxh3_64]:

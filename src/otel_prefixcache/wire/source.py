@@ -26,6 +26,7 @@ class RequestBody(Struct, frozen=True, eq=False, gc=False):
     rows: bytes  # the whole prompt's
     head_bytes: int  # of those rows, the envelope's
     layout: Layout | None = None
+    other_fields: Split | None = None  # with a layout, if they are views of `body` and not copies
 
     __repr__ = object.__repr__  # an error tracker that shows locals must not get the body
 
@@ -52,6 +53,8 @@ class RequestBody(Struct, frozen=True, eq=False, gc=False):
     @once_per_call
     def _fields(self) -> Split:
         """The fields. The messages are left out if the layout is there to find them by."""
+        if self.other_fields:
+            return self.other_fields
         body, layout = self.body, self.layout
         return split(self.format, body[: layout.start] + body[layout.stop :] if layout else body)
 
