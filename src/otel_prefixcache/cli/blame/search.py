@@ -60,14 +60,14 @@ class _Search:
 
     def blame(self, miss: Break, origin: Origin) -> SourceLine:
         if miss.layer and miss.layer != "settings":
-            maker = self._maker(miss, frozenset(file for file, _ in origin.frames))
+            maker = self._maker(miss, [file for file, _ in origin.frames])
             if editor := self._editor(miss, origin.frames, maker):
                 return self._program.source("edit", *editor)
             if maker:
                 return self._program.source("text", *maker)
         return self._program.source("call", *origin.frames[0]) if origin.frames else _NONE_FOUND
 
-    def _maker(self, miss: Break, calling: frozenset[str]) -> Line | None:
+    def _maker(self, miss: Break, calling: list[str]) -> Line | None:
         """Whatever first made a text is innocent of its being cut, moved or dropped later."""
         handled_later = (
             miss.cause in ("history_trimmed", "compaction")

@@ -56,7 +56,7 @@ class Texts:
             for line, left, right, borrowed in found
         )
 
-    def slot_beside(self, excerpt: Excerpt, calling: frozenset[str]) -> Line | None:
+    def slot_beside(self, excerpt: Excerpt, calling: list[str]) -> Line | None:
         left, right = _words(excerpt.after[: excerpt.at]), _words(excerpt.after[excerpt.at :])
         matches = [match for slot in self._slots if (match := _match(slot, left, right))]
         slot = _innermost(matches, calling)
@@ -89,16 +89,17 @@ def _match(slot: _Slot, left: str, right: str) -> _Match | None:
     return _Match(slot, gaps, letters) if letters >= enough else None
 
 
-def _innermost(matches: list[_Match], calling: frozenset[str]) -> _Slot | None:
+def _innermost(matches: list[_Match], calling: list[str]) -> _Slot | None:
     """Slots nest, as in `clock_line + RULES`, and the innermost one made the text.
 
     Gaps compare only on one side, because the difference can lie anywhere inside the value.
     """
 
     def nearness(match: _Match, side: int) -> tuple[object, ...]:
-        # Among equals the first wins: the latest cell, then modules, then templates.
+        # Among equals the file nearest the call wins, then the latest cell, modules and templates.
         slot = match.slot
-        return match.gaps[side], slot.borrowed, -match.letters, slot.file not in calling
+        depth = calling.index(slot.file) if slot.file in calling else len(calling)
+        return match.gaps[side], slot.borrowed, -match.letters, depth
 
     finalists = []
     for side in (0, 1):
