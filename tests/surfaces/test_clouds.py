@@ -84,7 +84,8 @@ def test_a_cloud_call_gives_one_span(telemetry, http, cloud, stream, is_async):
     assert "hash.tail" in turn
     assert telemetry.total("prefixcache.tokens", {"prefixcache.token.type": "cache_read"}) == 4000
     # 20 plain at $3, 4,000 read at $0.30, 500 written at $3.75 and 7 out at $15, per million.
-    assert telemetry.total("prefixcache.cost.usd") == pytest.approx(0.00324)
+    premium = 1.1 if provider == "aws.bedrock" else 1  # for staying within a region
+    assert telemetry.total("prefixcache.cost.usd") == pytest.approx(0.00324 * premium)
 
 
 def test_bedrock_with_middleware_is_counted_once(telemetry, http):
