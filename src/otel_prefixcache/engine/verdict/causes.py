@@ -97,8 +97,9 @@ CAUSES: Final = {
         "drop markers, move system messages and render old turns anew.",
     ),
     "unexplained": Cause(
-        "Resent history was not read, and the turn before it was not seen here.",
-        "To learn the cause, let the workers share their sessions through OTEL_PREFIXCACHE_STORE, "
-        "or reproduce it under `otel-prefixcache run`.",
+        "Resent history was not read, and the request before it was not seen here.",
+        "To learn the cause, reproduce it under `otel-prefixcache run`, with `--proxy` for a "
+        "program that is not Python. A service's workers can instead share their sessions through "
+        "a store: set OTEL_PREFIXCACHE_STORE.",
     ),
 }
