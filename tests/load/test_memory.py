@@ -102,8 +102,7 @@ def test_a_request_of_50_mb(telemetry, wire, shape):
         del answered
     first, second = telemetry.turns
     assert second["outcome"] == "hit"
-    # Settings are kept as they were sent, so a session whose own pass the limit is forgotten.
-    assert (second["session.id"] == first["session.id"]) == (shape != "setting")
+    assert second["session.id"] == first["session.id"]
 
 
 def test_a_session_of_5000_turns(telemetry, wire):
