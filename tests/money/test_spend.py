@@ -128,3 +128,12 @@ def test_a_task_costs_all_the_blocks_of_its_name(telemetry):
     assert telemetry.total("prefixcache.tasks") == 2
     spent = telemetry.total("prefixcache.cost.usd")
     assert telemetry.total("prefixcache.task.cost.usd") == pytest.approx(spent)
+
+
+def test_a_task_whose_call_reported_no_usage_is_not_free(telemetry):
+    create = SimulatedProvider().openai().chat.completions.create
+    with otel_prefixcache.session("uncounted") as task:
+        list(create(model="gpt-5", messages=[{"role": "user", "content": "Hi"}], stream=True))
+        task.succeeded()
+    assert telemetry.total("prefixcache.tasks") == 1
+    assert telemetry.points("prefixcache.task.cost.usd") == []

@@ -77,7 +77,7 @@ class Emitter:
             if turn.error:
                 span.set_status(StatusCode.ERROR)
         self._metrics.add_turn(turn, started.context)
-        if turn.conversation_id and turn.reply.usage:
+        if turn.conversation_id:
             self._tasks.add_turn(turn.conversation_id, turn, session)
         if turn.unreadable:
             self.errors.unreadable("request")
