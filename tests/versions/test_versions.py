@@ -19,6 +19,8 @@ CORE = [
 # Beta and Azure clients share the hooks, and each way to start workers takes seconds.
 REPEATS = ["beta-messages", "azure", "with_processes", "closed_pool", "executor", "gunicorn"]
 REPEATS += ["forkserver", "with_os_fork", "while_prices_load"]
+# These run in a virtualenv of their own, whichever one starts them.
+REPEATS += ["web_server", "celery", "gevent", "eventlet"]
 BEYOND_THE_OLDEST = [
     # The oldest SDKs lack these methods.
     "(messages and sync-parse)",
