@@ -1,6 +1,7 @@
 """A call that passes several hooked libraries is counted once, and a call inside it too."""
 
 import asyncio
+import sys
 
 import httpx
 import httpx2
@@ -10,6 +11,7 @@ import requests
 from tests.calls.apis import CHAT, MESSAGES, NO_TLS, TOKENS
 from tests.calls.harness import instrumented, tokens_of
 from tests.routes.clients import AIOHTTP, encoded
+from tests.support.programs import ROOT, run
 
 NOWHERE = "http://127.0.0.1:9/v1/chat/completions"
 
@@ -102,3 +104,22 @@ def test_the_call_of_an_application_under_test_is_seen(url):
     with instrumented() as recording:
         httpx.Client(transport=httpx.WSGITransport(application)).post(NOWHERE, json=CHAT.request)
     assert [span.name for span in recording.spans] == ["chat gpt-4o", "chat gpt-5.6"]
+
+
+ONE_LIBRARY_TWO_NAMES = """
+import httpx2
+httpx2.alias_httpx()
+import httpx
+from tests.calls.harness import instrumented
+
+before = dict(vars(httpx.Client))
+with instrumented():
+    assert dict(vars(httpx.Client)) != before
+assert dict(vars(httpx.Client)) == before
+print("restored")
+"""
+
+
+def test_httpx2_under_the_name_of_httpx_is_hooked_once():
+    done = run(sys.executable, "-c", ONE_LIBRARY_TWO_NAMES, cwd=ROOT)
+    assert done.stdout == "restored\n"

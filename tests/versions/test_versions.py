@@ -27,6 +27,9 @@ BEYOND_THE_OLDEST = [
     "test_the_tool_runner",
     "test_a_thread_on_the_server",
     "test_other_endpoints",
+    # Their child processes make httpx2 clients, which the oldest SDKs refuse.
+    "test_only_a_process_with_the_same_real_key",
+    "test_hash_key_outranks",
     # They raise on the event but leave the stream open, so its span ends when it is collected.
     "test_an_error_event_mid_stream",
 ]
@@ -37,6 +40,7 @@ def floors():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     declared = [*project["dependencies"], *extras["instruments-any"], *extras["distro"]]
+    declared += extras["html"]
     assert all(re.fullmatch(r"[\w-]+>=[\w.]+", requirement) for requirement in declared)
     return [requirement.replace(">=", "==") for requirement in declared]
 
@@ -56,7 +60,7 @@ def test_the_oldest_of_everything():
 @pytest.fixture
 def between():
     versions = "anthropic==1.17.0", "openai==2.54.0", "wrapt==1.17.3", "opentelemetry-sdk==1.45.*"
-    return cached_venv("between", "pytest", *versions, extras="distro")
+    return cached_venv("between", "pytest", *versions, extras="distro,html")
 
 
 def test_versions_between(between):

@@ -19,6 +19,8 @@ class Patches:
         """Replaces every method, of a class or of one instance, or if one is missing, none."""
         planned = [(owner, name, vars(owner)[name], wrap) for owner, name, wrap in methods]
         for owner, name, original, wrap in planned:
+            if self.is_ours(original):  # one library under two names, as httpx2 can be httpx
+                continue
             if isinstance(owner, type):
                 # Another instrumentor's wrapper may only work when bound as a method.
                 wrapper = wraps(original)(wrap(original.__get__))
