@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,11 @@ import pytest
 from tests.support.programs import child_env
 
 COMMAND = Path(sys.executable).with_name("otel-prefixcache")
+
+
+def hear_ctrl_c():
+    """A test run in a shell's background would pass on that it ignores SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 @pytest.fixture
@@ -22,7 +28,7 @@ def start(tmp_path):
             cwd=tmp_path,
             text=True,
             start_new_session=True,
-            **pipes | options,
+            **pipes | {"preexec_fn": hear_ctrl_c} | options,
         )
         started.append(process)
         return process

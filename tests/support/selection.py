@@ -16,11 +16,14 @@ TESTS = Path(__file__).parents[1]
 SLOW_PATHS = [
     "advice/test_frameworks.py",
     "benchmarks",
+    "calls/test_failures.py",
     "cli",
     "faults/test_exporters.py",
     "faults/test_fuzz.py",
     "faults/test_injection.py",
     "frameworks",
+    "guard/test_edits.py",
+    "guard/test_guard.py",
     "install",
     "llama",
     "load",
@@ -32,6 +35,7 @@ SLOW_PATHS = [
     "routes/test_bedrock.py",
     "routes/test_gemini.py",
     "scenarios/test_across_sessions.py",
+    "scenarios/test_cache_busters.py",
     "scenarios/test_counts.py",
     "scenarios/test_earlier_call.py",
     "scenarios/test_every_break.py",
@@ -40,6 +44,7 @@ SLOW_PATHS = [
     "stack",
     "store",
     "versions",
+    "wire/test_incremental.py",
     "workers",
 ]
 SLOW_FIXTURES = {"llama", "recorded"}
