@@ -150,7 +150,9 @@ class Result(SpanProcessor):
             if turn and has_timestamp(session) and not is_abandoned(session, turn):
                 counts["timestamps"] += 1
                 counts["caught"] += found.get("prefixcache.miss.cause") == "system_changed"
-                counts["described"] += found.get("prefixcache.miss.change") == "timestamp"
+                change = found.get("prefixcache.miss.change")
+                counts["described"] += change == "timestamp"
+                counts["misdescribed"] += change not in ("timestamp", None)
 
     def note_progress(self):
         gc.collect()
@@ -232,11 +234,13 @@ def totals(reader):
 
 
 def faults_of(counts, calls):
-    """A session that was forgotten, to stay within the memory limit, is no fault."""
+    """The memory limit may cost a miss its kind of change, and then a session its history."""
     if not counts["spans"] == counts["counted"] == calls:
         yield f"{counts['spans']} spans and {counts['counted']} counted turns for {calls} calls"
-    yield from (name for name in ("merged", "false_alarms", "errors") if counts[name])
-    if not (counts["split"] or counts["timestamps"] == counts["caught"] == counts["described"]):
+    yield from (
+        name for name in ("merged", "false_alarms", "misdescribed", "errors") if counts[name]
+    )
+    if not (counts["split"] or counts["timestamps"] == counts["caught"]):
         yield "a timestamp went unexplained"
 
 
