@@ -82,6 +82,7 @@ def test_what_a_signal_handler_raises_inside_our_code_reaches_the_program(
 def test_nothing_of_ours_runs_when_a_finished_stream_is_collected(telemetry):
     stream, files = ask(stream=True), set()
     list(stream)
+    gc.collect()  # streams that earlier tests left unfinished do run our code
     sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
     try:
         del stream
