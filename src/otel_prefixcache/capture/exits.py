@@ -116,8 +116,7 @@ class ExitHooks:
 
             return shutdown
 
-        module = sys.modules.get("uvicorn.server")
-        if module and not self._patches.is_ours(module.Server.shutdown):
+        if module := sys.modules.get("uvicorn.server"):
             self._patches.replace([(module.Server, "shutdown", wrap)])
 
     def _before_exit(self, **_celerys_arguments: Any) -> None:
