@@ -3,11 +3,12 @@ import json
 import lzma
 import re
 import sys
+import zlib
 
 import pytest
 
 from otel_prefixcache.cli import commands
-from otel_prefixcache.logs import files
+from otel_prefixcache.logs import files, gzipped
 from otel_prefixcache.report.sessions import MAX_DRAWN
 from tests.report.samples import READS, export, jsonl, log, span
 
@@ -172,6 +173,20 @@ def test_a_gzip_file_that_was_never_closed_gives_what_it_holds(report):
     assert "the gzip data is cut short" in report.err
 
 
+@pytest.mark.parametrize("stride", [7, 4096])
+@pytest.mark.parametrize("lost", [3, 8, 9, 40, 100])
+def test_gzip_that_was_cut_and_appended_to_reads_as_plain_text(report, monkeypatch, stride, lost):
+    monkeypatch.setattr(gzipped, "_STRIDE", stride)
+    cut = gzip.compress(jsonl(LOG[:-4]).encode())[:-lost]
+    kept, rest = zlib.decompressobj(31).decompress(cut), jsonl(LOG[-4:]).encode()
+    plain = report.json(kept + rest)
+
+    packed = report.json(cut + gzip.compress(rest) + bytes(20))
+    assert (packed["totals"], packed["sessions"]) == (plain["totals"], plain["sessions"])
+    assert packed["totals"]["turns"] > 4
+    assert "the gzip data is cut short" in report.err
+
+
 @pytest.mark.parametrize("odd", [float("nan"), float("inf")])
 @pytest.mark.parametrize("spell", [jsonl, json.dumps])
 def test_nan_is_not_measured(report, odd, spell):
@@ -200,6 +215,7 @@ BAD = {
     "windows-1252": (jsonl(LOG[12:13] + LOG[:2]).encode("cp1252"), "line 2: not UTF-8"),
     "compressed": (lzma.compress(GOOD.encode()), "not UTF-8"),
     "damaged gzip": (gzip.compress(GOOD.encode())[:20], "gzip data is damaged"),
+    "wrong checksum": (gzip.compress(GOOD.encode())[:-8] + bytes(8), "gzip data is damaged"),
     "deep": ('{"a":' + "[" * 100_000 + "]" * 100_000 + "}", "line 1: JSON nested too deeply"),
     "bad item": (json.dumps([LOG[0], {"cached": 1}], indent=0), "line 10: Object missing"),
     "open array": (json.dumps(LOG)[:-1], "the array is never closed"),

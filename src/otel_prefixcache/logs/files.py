@@ -1,6 +1,5 @@
 """JSON files as users save them, and the messages for those that cannot be read."""
 
-import gzip
 import io
 import json
 import re
@@ -13,11 +12,12 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
+from otel_prefixcache.logs import gzipped
+
 MAX_CHARACTERS = 256_000_000  # in one line, or in one document that spans lines
 PADDING = " \t\r\n\0\x1a\ufeff"  # a crash can leave NULs, and `cat` a BOM in mid-file
 _HEAD_CHARACTERS = 1 << 20  # enough of a file to tell its layout
 _NOT_TEXT = "not UTF-8 text. Save it as UTF-8, and unpack it unless it is gzip"
-GZIP_MAGIC = b"\x1f\x8b"
 DAMAGED_GZIP = "the gzip data is damaged or cut short"
 _TOO_DEEP = "JSON nested too deeply (the limit is several hundred levels)"
 
@@ -39,26 +39,11 @@ class Damage:
     def __init__(self) -> None:
         self.torn_lines = 0
         self.first_torn_line = 0
-        self.ends_early = False  # its gzip stream has no end
+        self.cut_gzip = False  # it has gzip data that its writer never closed
 
     def tear(self, line: int) -> None:
         self.first_torn_line = self.first_torn_line or line
         self.torn_lines += 1
-
-
-class _Gzip(gzip.GzipFile):
-    """With a `damage` to note it in, a stream that its writer never closed just ends."""
-
-    damage: Damage | None = None
-
-    def read1(self, size: int = -1) -> bytes:
-        try:
-            return super().read1(size)
-        except EOFError:
-            if self.damage is None:
-                raise
-            self.damage.ends_early = True
-            return b""
 
 
 def explain(error: Exception, text: str = "") -> str:
@@ -94,13 +79,17 @@ def open_text(
     path: Path, watch: Callable[[BinaryIO], object] | None = None, damage: Damage | None = None
 ) -> Iterator[TextIO]:
     """Open a file, or standard input for "-". Undecodable bytes fail later, on their own line."""
+
+    def on_cut() -> None:
+        if damage is None:
+            raise EOFError
+        damage.cut_gzip = True
+
     piped = str(path) == "-"
     with naming(path), open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped) as raw:
         if watch:
             watch(raw)
-        data = _Gzip(fileobj=raw) if raw.peek(2).startswith(GZIP_MAGIC) else raw
-        if isinstance(data, _Gzip):
-            data.damage = damage
+        data = gzipped.unpacking(raw, on_cut) if raw.peek(2).startswith(gzipped.MAGIC) else raw
         encoding = json.detect_encoding(data.peek(4)[:4])
         yield io.TextIOWrapper(data, encoding, errors="surrogateescape")
 

@@ -9,11 +9,11 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from otel_prefixcache.logs.files import GZIP_MAGIC
+from otel_prefixcache.logs import gzipped
 from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.wire import reply_reader, urls
-from otel_prefixcache.wire.streams import MAX_EVENT_BYTES
+from otel_prefixcache.wire.framing import MAX_EVENT_BYTES
 
 CONTENT_TYPE, CONTENT_ENCODING = b"content-type", b"content-encoding"
 _WANTED_HEADERS: Final = (
@@ -107,7 +107,7 @@ class _Frames:
 
 def unpacked(body: bytes, headers: dict[bytes, bytes]) -> bytes:
     """Recorders unpack a body and keep its header, or the other way round."""
-    encoding = b"gzip" if body.startswith(GZIP_MAGIC) else headers.get(CONTENT_ENCODING)
+    encoding = b"gzip" if body.startswith(gzipped.MAGIC) else headers.get(CONTENT_ENCODING)
     try:
         return (unpacker(encoding)(body) or body) if encoding else body
     except Exception:  # it was not packed after all, or is past saving

@@ -61,10 +61,9 @@ def read(
     reader, given = _Reader(watch), list(paths)
     found = {file.resolve(): (file, True) for path in given for file in _files_under(path)}
     named = {path.resolve(): (path, False) for path in given if not path.is_dir()}
-    passed_over = [
-        file for file, inside in (found | named).values() if not reader.read(file, inside)
-    ]
-    if len(passed_over) == len(found | named):
+    every = (found | named).values()
+    passed_over = [file for file, in_folder in every if not reader.read(file, in_folder)]
+    if len(passed_over) == len(every):
         hint = "" if named else f". Expected {FORMATS}"
         others = f", nor do the other {len(given) - 1:,}" if len(given) > 1 else ""
         raise BadInput(f"{given[0]}: holds no model calls{others}{hint}")
@@ -72,7 +71,7 @@ def read(
         names = ", ".join(path.name for path in passed_over[:_MOST_NAMED])
         more = " and more" if len(passed_over) > _MOST_NAMED else ""
         reader.recording.warnings.append(
-            f"passed over {len(passed_over):,} of {len(found | named):,} files, in which no model "
+            f"passed over {len(passed_over):,} of {len(every):,} files, in which no model "
             f"call could be read: {names}{more}"
         )
     return reader.finish(settings or Settings.load())
@@ -120,7 +119,7 @@ class _Reader:
             if in_folder:
                 self.recording.torn_lines += 1
                 self.recording.warnings.append(f"{error}. The rest of that file is skipped")
-            elif damage.ends_early:
+            elif damage.cut_gzip:
                 raise BadInput(f"{path}: {files.DAMAGED_GZIP}") from None
             elif isinstance(error, NotJson) and not (self._found or self._is_capture):
                 raise BadInput(f"{error}. Expected {FORMATS}") from None
@@ -128,7 +127,7 @@ class _Reader:
                 raise
         self._timeline.end_file(path)
         if not (self._found or in_folder):
-            if damage.torn_lines or damage.ends_early:
+            if damage.torn_lines or damage.cut_gzip:
                 raise BadInput(f"{path}: cut short before the end of its first model call")
             if not self._is_capture:
                 raise BadInput(f"{path}: holds no model calls that otel-prefixcache recorded")
@@ -159,9 +158,9 @@ class _Reader:
             self.recording.torn_lines += torn
             more = f", as are {torn - 1:,} more" if torn > 1 else ""
             warn(f"{path}, line {damage.first_torn_line}: skipped, because it is cut short{more}")
-        if damage.ends_early:
+        if damage.cut_gzip:
             self.recording.torn_lines += 1
-            warn(f"{path}: the gzip data is cut short, so its last lines are missing")
+            warn(f"{path}: the gzip data is cut short, so some of its lines may be missing")
         if self._overfull:
             warn(
                 f"{path}: `cached` exceeds `input_total` in {self._overfull:,} of its turns. "
