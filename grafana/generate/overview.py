@@ -171,14 +171,13 @@ def _history() -> list[Any]:
         RATIO,
         {named(q.PATTERN): STEP.pattern_share()},
     )
-    warm = q.one_of(q.OUTCOME, "hit", "miss")
     ttft = chart(
         "TTFT of hits and misses",
         "Time to the first generated token. Each dot is a call: click it to open its trace.",
         "s",
         {
             f"{named(q.OUTCOME)} p{rank}": STEP.by(q.OUTCOME).quantile(
-                rank / 100, names.TTFT_SECONDS, warm
+                rank / 100, names.TTFT_SECONDS, q.WARM
             )
             for rank in (50, 95)
         },

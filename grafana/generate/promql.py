@@ -37,6 +37,7 @@ def one_of(label: str, *values: str) -> str:
 ANSWERED = f'{OUTCOME}!=""'  # a failed call has no outcome
 REPORTED = f'{OUTCOME}!="unreported"'
 UNREPORTED = one_of(OUTCOME, "unreported")
+WARM = one_of(OUTCOME, "hit", "miss")  # calls that had something to reuse
 JUDGED = one_of(PATTERN, *VERDICTS)
 INPUT = f'{TOKEN_TYPE}!="output"'
 READ = one_of(TOKEN_TYPE, "cache_read")

@@ -37,7 +37,6 @@ EARLY_MEDIAN = "prefixcache:early_ttft_seconds:median"
 LATE_MEDIAN = "prefixcache:late_ttft_seconds:median"
 
 LIVE = f'{q.BATCH}=""'  # batch results are read long after the calls were made
-WARM = one_of(q.OUTCOME, "hit", "miss")  # calls that had something to reuse
 
 PATTERN_SYMPTOMS = {
     "flat_zero": "read almost nothing from the cache",
@@ -127,11 +126,11 @@ def _verdict(limits: Thresholds) -> list[Rule]:
 
 def _baseline(limits: Thresholds) -> list[Rule]:
     """The hit ratio of each turn bucket, so that a shift towards early turns is no regression."""
-    warm_input = total(select(INPUT_TOKENS, WARM), *SERVICE, q.TURN_BUCKET)
-    warm_read = total(select(INPUT_TOKENS, WARM, q.READ), *SERVICE, q.TURN_BUCKET)
+    warm_input = total(select(INPUT_TOKENS, q.WARM), *SERVICE, q.TURN_BUCKET)
+    warm_read = total(select(INPUT_TOKENS, q.WARM, q.READ), *SERVICE, q.TURN_BUCKET)
     past = f"[{duration(limits.baseline)}] offset {duration(limits.window)}"
     return [
-        record(WARM_CALLS, per_service(CALLS, WARM)),
+        record(WARM_CALLS, per_service(CALLS, q.WARM)),
         record(WARM_INPUT, warm_input),
         record(WARM_READ, f"{warm_read}\nor 0 * {WARM_INPUT}"),
         record(
@@ -145,7 +144,7 @@ def _baseline(limits: Thresholds) -> list[Rule]:
 
 def _versions(limits: Thresholds) -> list[Rule]:
     """How many more tokens each version would have read at the service's baseline."""
-    tokens = q.series(names.TOKENS, LIVE, WARM, q.INPUT)
+    tokens = q.series(names.TOKENS, LIVE, q.WARM, q.INPUT)
     labels = (*SERVICE, q.VERSION, q.TURN_BUCKET)
     whole = total(VERSION_INPUT, *labels)
     read = or_zero(total(select(VERSION_INPUT, q.READ), *labels), whole)

@@ -209,5 +209,4 @@ def _gate(summary: Report) -> int:
     if verdict.status == "broken":
         return FINDING
     why = "calls went unseen" if verdict.status == "incomplete" else verdict.shortfall
-    say("Error", f"--fail-on-miss cannot pass, because {why}")
-    return BAD_INPUT
+    raise BadInput(f"--fail-on-miss cannot pass, because {why}")

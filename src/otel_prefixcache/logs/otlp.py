@@ -178,7 +178,7 @@ def _record(span: _Span) -> Turn | Task | Gaps:
     if f.lost_calls is not None:
         return Gaps(f.lost_calls, f.unseen)
 
-    usage = miss = verdict = excerpt = None
+    usage = miss = verdict = excerpt = source = None
     if f.input is not None:
         usage = Usage(
             f.input, f.cache_read, f.cache_creation, f.output, f.cache_creation_long, f.tier
@@ -188,6 +188,8 @@ def _record(span: _Span) -> Turn | Task | Gaps:
         excerpt = Excerpt(before, after, common_prefix(before, after))
     if f.cause:
         miss = Break(f.cause, f.layer, f.change, f.path, f.offset, excerpt)
+    if f.source_file is not None:
+        source = SourceLine(f.source_kind, f.source_file, f.source_line)
     if f.session_id is not None:
         verdict = Verdict(
             session_id=f.session_id,
@@ -205,7 +207,7 @@ def _record(span: _Span) -> Turn | Task | Gaps:
         server=_server(f.provider),
         model=f.model or f.reply_model,
         started=started or None,
-        duration=None if f.batch else max(0.0, ended - started),
+        duration=ended - started if ended > started and not f.batch else None,
         ttft=f.ttft,
         batch=f.batch,
         calls=f.calls,
@@ -221,9 +223,7 @@ def _record(span: _Span) -> Turn | Task | Gaps:
         hashes={layer: str(values[key]) for layer, key in names.HASHES.items() if key in values},
         verdict=verdict,
         cost=None if f.usd is None else Cost(f.usd, f.wasted_usd or 0.0),
-        source=None
-        if f.source_file is None
-        else SourceLine(f.source_kind, f.source_file, f.source_line),
+        source=source,
         framework=f.framework,
         remedies=_remedies(f.remedies) if f.remedies else (),
     )

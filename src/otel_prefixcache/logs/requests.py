@@ -9,13 +9,14 @@ from typing import Any
 import msgspec
 
 from otel_prefixcache import wire
-from otel_prefixcache.engine.core import Engine
 from otel_prefixcache.logs import files
 from otel_prefixcache.logs.files import BadInput
-from otel_prefixcache.model.exchange import Api, Exchange, Server
+from otel_prefixcache.model.exchange import Api
 from otel_prefixcache.model.prompt import Prompt
+from otel_prefixcache.wire.checkpoints import CheckpointReader
 
 Request = dict[str, Any]
+_READER_MEMORY = 16 << 20
 _LONE_SURROGATE = "holds half of a surrogate pair, as when a text is cut inside an emoji"
 
 
@@ -66,13 +67,10 @@ def read_prompts(named: Iterable[tuple[str, Request]], api: Api | None = None) -
             api = wire.guess_api(*(request for _, request in requests))
         except wire.Unreadable:
             raise BadInput(f"{requests[0][0]} and what follows it are for different APIs") from None
-    engine, prompts = Engine(), []
+    reader, prompts = CheckpointReader(_READER_MEMORY), []
     for name, request in requests:
         with _blaming(name):
-            body = msgspec.json.encode(request)
-            prompt = engine.read(Exchange(api=api, server=Server("unknown"), request=body))
-            # The engine does not say why a request is unreadable. The plain reader raises it.
-            prompts.append(prompt or wire.read_prompt(api, body))
+            prompts.append(wire.read_prompt(api, msgspec.json.encode(request), reader=reader))
     return prompts
 
 

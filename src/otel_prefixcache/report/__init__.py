@@ -1,1 +1,1 @@
-"""Finished turns to a terminal report, a page or JSON, and the readers of saved turns."""
+"""Finished turns to a report: for a terminal, as a page, as Markdown or as JSON."""

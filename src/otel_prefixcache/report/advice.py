@@ -154,7 +154,7 @@ def advice_for(
     model: str | None = None,
 ) -> str:
     # No setting of a framework mends what a line of the user's own does.
-    if not (source and source.kind in ("text", "edit")):
+    if not (source and source.is_guilty):
         for row in ROWS:
             if (
                 row.framework == framework

@@ -5,10 +5,10 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
+from otel_prefixcache.engine.verdict.patterns import BROKEN
 from otel_prefixcache.report import text
 from otel_prefixcache.report.fixes import Fix
 from otel_prefixcache.report.money import per_thousand
-from otel_prefixcache.report.sessions import BROKEN
 from otel_prefixcache.report.summary import Report
 
 _POINTS: Final = 0.05  # that a share may move by chance

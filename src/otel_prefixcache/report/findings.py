@@ -58,6 +58,16 @@ class Place(Struct, kw_only=True):
             model=model,
         )
 
+    @classmethod
+    def told_by(
+        cls, call: Turn, miss: Break, source: SourceLine | None, misses: int, missed_tokens: int
+    ) -> "Place":
+        place = cls.of(miss, source, call.framework, call.model)
+        place.misses, place.missed_tokens = misses, missed_tokens
+        if call.verdict:
+            place.session, place.turn = call.verdict.session_id, call.verdict.turn
+        return place
+
     def advice(self, cause: str) -> str:
         return advice_for(cause, self.framework, self.change, self.source, self.model)
 
@@ -171,8 +181,4 @@ def _likeness(missed: _Missed) -> Hashable:
 
 def _place(alike: list[_Missed]) -> Place:
     call, miss = alike[0]
-    place = Place.of(miss, call.source, call.framework, call.model)
-    place.misses, place.missed_tokens = len(alike), sum(each.missed for each, _ in alike)
-    if call.verdict:
-        place.session, place.turn = call.verdict.session_id, call.verdict.turn
-    return place
+    return Place.told_by(call, miss, call.source, len(alike), sum(each.missed for each, _ in alike))

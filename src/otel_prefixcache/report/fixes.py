@@ -144,44 +144,45 @@ def _effects(calls: list[Turn], fits: Mapping[str | None, Fit | None]) -> dict[F
 
 def _in_order(steps: list[_Step]) -> list[_Step]:
     """Fixes that meet in a session keep their order. Of such groups, the dearest comes first."""
-    steps = sorted(steps, key=lambda step: order(step.fault))
-    group_of = list(range(len(steps)))
+    groups = sorted(_groups(steps), key=_loss, reverse=True)
+    ordered = [step for group in groups for step in _with_what_pays(group)]
+    return sorted(ordered, key=lambda step: (step.effect is None, not step.pays))
 
-    def group(index: int) -> int:
-        while group_of[index] != index:
-            index = group_of[index]
+
+def _groups(steps: list[_Step]) -> list[list[_Step]]:
+    """The steps in cache order, with those together that any session links."""
+    steps = sorted(steps, key=lambda step: order(step.fault))
+    linked_to = list(range(len(steps)))
+
+    def leader(index: int) -> int:
+        while linked_to[index] != index:
+            index = linked_to[index]
         return index
 
     first_in: dict[object, int] = {}
     for index, step in enumerate(steps):
         for call, _ in step.shown:
             met = first_in.setdefault(call.verdict and call.verdict.session_id, index)
-            low, high = sorted((group(index), group(met)))
-            group_of[high] = low
-    usd: dict[int, float] = dict.fromkeys(group_of, 0)
-    tokens: Counter[int] = Counter()
-    for index, step in enumerate(steps):
-        first = [call for call, remedy in step.shown if not _is_hidden(call, remedy)]
-        usd[group(index)] += sum(call.cost.wasted_usd for call in first if call.cost)
-        tokens[group(index)] += sum(call.missed for call in first)
-    built_on = set()  # a fix may cost more only until a later one is made
-    for index, step in reversed(list(enumerate(steps))):
-        if not step.effect:
-            continue
-        if (
-            step.fault.cause in _HAVE_A_PRICE
-            and step.effect.usd > 0
-            and group(index) not in built_on
-        ):
-            steps[index] = step._replace(pays=False)
-        else:
-            built_on.add(group(index))
+            low, high = sorted((leader(index), leader(met)))
+            linked_to[high] = low
+    return [[steps[i] for i in group] for group in grouped(range(len(steps)), leader).values()]
 
-    def rank(index: int) -> tuple[bool, bool, float, int, int]:
-        own = group(index)
-        return steps[index].effect is None, not steps[index].pays, -usd[own], -tokens[own], own
 
-    return [steps[index] for index in sorted(range(len(steps)), key=rank)]
+def _loss(group: list[_Step]) -> tuple[float, int]:
+    """In dollars, and in tokens."""
+    calls = [call for step in group for call, remedy in step.shown if not _is_hidden(call, remedy)]
+    return sum(c.cost.wasted_usd for c in calls if c.cost), sum(call.missed for call in calls)
+
+
+def _with_what_pays(group: list[_Step]) -> list[_Step]:
+    """A fix that adds to the cost pays only if a later one builds on it."""
+    steps, built_on = [], False
+    for step in reversed(group):
+        is_dearer = step.effect and step.effect.usd > 0 and step.fault.cause in _HAVE_A_PRICE
+        pays = built_on or not is_dearer
+        built_on = built_on or bool(step.effect and pays)
+        steps.append(step._replace(pays=pays))
+    return steps[::-1]
 
 
 def _is_hidden(call: Turn, remedy: Remedy) -> bool:
@@ -195,11 +196,8 @@ def _fix(step: _Step) -> Fix:
     # The occurrence that names the guilty line is the most use.
     call, told = max(step.shown, key=lambda pair: bool(pair[1].source and pair[1].source.is_guilty))
     assert told.found
-    place = Place.of(told.found, told.source, call.framework, call.model)
-    place.misses = len(step.shown)
-    place.missed_tokens = sum(each.missed for each, r in step.shown if not _is_hidden(each, r))
-    if call.verdict:
-        place.session, place.turn = call.verdict.session_id, call.verdict.turn
+    lost = sum(each.missed for each, remedy in step.shown if not _is_hidden(each, remedy))
+    place = Place.told_by(call, told.found, told.source, len(step.shown), lost)
     changes = Counter(r.found.change for _, r in step.shown if r.found and r.found.change)
     policy = told.policy if step.effect else None
     if not step.pays:

@@ -8,13 +8,14 @@ from msgspec import Struct
 
 from otel_prefixcache.engine.pricing.prices import PriceBook
 from otel_prefixcache.engine.verdict.expectation import FLOOR_TOKENS
+from otel_prefixcache.engine.verdict.patterns import BROKEN
 from otel_prefixcache.logs.recording import grouped, known_sum
 from otel_prefixcache.model.model_names import plain_name
 from otel_prefixcache.model.reply import Usage
 from otel_prefixcache.model.turn import Turn
 from otel_prefixcache.report import text
 from otel_prefixcache.report.latency import Fit
-from otel_prefixcache.report.sessions import BROKEN, Curves, SessionSummary
+from otel_prefixcache.report.sessions import Curves, SessionSummary
 
 # Under these causes the prefix stayed the same, or was meant to change.
 _NOT_A_CHANGING_PREFIX = {"ttl_expired", "provider_miss", "concurrent_start", "compaction"}

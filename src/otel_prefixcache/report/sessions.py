@@ -7,13 +7,11 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from otel_prefixcache.engine.verdict.patterns import pattern_of, pattern_of_counts
+from otel_prefixcache.engine.verdict.patterns import BROKEN, pattern_of, pattern_of_counts
 from otel_prefixcache.engine.verdict.rules import RuleBook
 from otel_prefixcache.logs.recording import Point, Recording, grouped, known_sum
 from otel_prefixcache.model.turn import Pattern, Turn
 from otel_prefixcache.report import text
-
-BROKEN: tuple[Pattern, ...] = ("flat_zero", "steady_decline", "sawtooth")
 
 MAX_DRAWN = 1000  # no report draws more sessions than this
 

@@ -15,7 +15,8 @@ from otel_prefixcache.logs.http_calls import (
 from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.wire import reply_reader, urls
-from otel_prefixcache.wire.streams import MAX_EVENT_BYTES, BodyReader, StreamReader
+from otel_prefixcache.wire.framing import MAX_EVENT_BYTES
+from otel_prefixcache.wire.streams import BodyReader, StreamReader
 
 RawHeaders = Iterable[tuple[bytes, bytes]]
 
@@ -37,11 +38,8 @@ class Tap:
 
     def answered(self, status: int, headers: RawHeaders) -> None:
         call = self._call
-        call.status, call.response_headers, call.answered = (
-            status,
-            wanted_headers(headers),
-            time.time(),
-        )
+        call.status, call.answered = status, time.time()
+        call.response_headers = wanted_headers(headers)
         try:
             if status < 300:
                 call.request = bytes(self._request)
