@@ -249,6 +249,7 @@ DIALECT = Dialect(
         messages_field="messages",
         parts=_parts,
         merges_messages=True,
+        closing_marker=re.compile(rb', ?\{("cachePoint": ?\{[^{}]*\})\}(?=\]\}$)'),
         settings=_SETTINGS,
         option_fields=("modelId",),
         options=_options,

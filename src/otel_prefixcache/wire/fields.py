@@ -1,10 +1,10 @@
 """A request body cut into its top-level fields, with nothing decoded that need not be."""
 
 from functools import cache
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import msgspec
-from msgspec import Raw, defstruct
+from msgspec import Raw, Struct, defstruct
 from msgspec.json import Decoder
 from msgspec.structs import astuple
 
@@ -13,10 +13,10 @@ from otel_prefixcache.wire.dialect import HeadField, RequestFormat, SettingField
 from otel_prefixcache.wire.spelling import snake_case
 
 _split_object: Final = Decoder(dict[str, Raw] | None).decode
-_split_list: Final = Decoder(list[Raw] | None).decode
+split_list: Final = Decoder(list[Raw] | None).decode
 
 
-class Split(NamedTuple):
+class Split(Struct, frozen=True, gc=False):
     """A body's top-level fields, undecoded. An absent one is empty."""
 
     messages: list[Raw]
@@ -103,7 +103,7 @@ def items_of(field: HeadField, raw: Raw) -> list[Raw]:
     """What `field.parts` is given, one at a time."""
     if not len(raw):
         return []
-    return _split_list(raw) or [] if field.itemwise else [raw]
+    return split_list(raw) or [] if field.itemwise else [raw]
 
 
 def small_fields(format: RequestFormat, others: tuple[Raw, ...]) -> Json:

@@ -339,6 +339,7 @@ DIALECT = Dialect(
         messages_field="messages",
         parts=_parts,
         merges_messages=True,
+        closing_marker=re.compile(rb', ?("cache_control": ?\{[^{}]*\})(?=\}\]\}$)'),
         settings=_SETTINGS,
         option_fields=("model", "cache_control", "thread"),
         options=_options,

@@ -54,9 +54,13 @@ class RequestReader:
     def messages(self, format: RequestFormat, raws: list[Raw]) -> list[Piece]:
         known, seed = self._pieces.get, id(format)
         return [
-            known(key := xxh3_64_intdigest(raw, seed)) or self._keep(key, _message(format, raw))
+            known(key := xxh3_64_intdigest(raw, seed)) or self._keep(key, self.parse(format, raw))
             for raw in raws
         ]
+
+    def parse(self, format: RequestFormat, raw: Raw) -> Piece:
+        salt = 0 if format.merges_messages else _MESSAGE_START
+        return _piece(format, format.parts(decode(raw)), len(raw), salt)
 
     def envelope(self, format: RequestFormat, fields: Split) -> Envelope:
         key = xxh3_64_intdigest(b"\0".join(fields.others), id(format))
@@ -108,11 +112,6 @@ class RequestReader:
     def _keep(self, key: int, piece: Piece) -> Piece:
         self._pieces.put(key, piece, len(piece.rows) + _PIECE_BYTES * (1 + len(piece.asides)))
         return piece
-
-
-def _message(format: RequestFormat, raw: Raw) -> Piece:
-    salt = 0 if format.merges_messages else _MESSAGE_START
-    return _piece(format, format.parts(decode(raw)), len(raw), salt)
 
 
 def _head_item(format: RequestFormat, field: HeadField, raw: Raw) -> Piece:

@@ -1,7 +1,5 @@
 """Finds a prompt's blocks again in the bytes of its request."""
 
-from typing import NamedTuple
-
 from msgspec import Raw, Struct
 
 from otel_prefixcache.model.prompt import ROLES, ROW_BYTES, TOOL, column
@@ -12,7 +10,7 @@ from otel_prefixcache.wire.fields import Split, items_of, setting_values, small_
 from otel_prefixcache.wire.spelling import camel_case
 
 
-class Layout(NamedTuple):
+class Layout(Struct, frozen=True, gc=False):
     """Where the messages lie in a body, if that is known. It saves scanning them."""
 
     start: int
