@@ -41,7 +41,7 @@ class InternalErrors:
     def unreadable(self, what: str) -> None:
         self._count(f"unreadable_{what}")
         self.say_once(
-            what,
+            f"unreadable {what}",
             f"A model call's {what} could not be read, so its span lacks some attributes. "
             "Further ones are only counted, in prefixcache.errors.",
         )
