@@ -21,7 +21,7 @@ GUARDS = re.compile(
     r"|_tapped\.<locals>\.Tapped\.\w+|_(AsyncChunks|Decoder|EndOnly)\.\w+"
     r"|around(\.<locals>\.call\w*)?|install\.<locals>\.wrap\.<locals>\.connect"
     r"|Adapter\.(watching\w*\.<locals>\.send|telling\.<locals>\.wrap\.<locals>\.step|_enter|_leave)"
-    r"|_tapped\.<locals>\.Tapped\.\w+\.<locals>\.<lambda>|_Tap\.__call__"
+    r"|_Tap\.__call__"
     r"|_(reading|reading_async|closing)\.<locals>\.\w+"
     r"|_(async_)?frames|Listener\.(feed|flush|end)|BatchResults\.feed|Recorder\.end_task"
 )

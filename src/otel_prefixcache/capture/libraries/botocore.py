@@ -1,16 +1,16 @@
 """botocore, and so boto3, and aiobotocore. The hooked method spans a request's retries."""
 
 from collections.abc import AsyncIterator, Iterator
-from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, Final
 
 from otel_prefixcache.capture.http_call import Adapter, Claim, HttpCall, bytes_of, is_model_url
 from otel_prefixcache.capture.libraries.aiohttp import tap_response
 from otel_prefixcache.capture.libraries.urllib3_tap import tap_raw
-from otel_prefixcache.capture.patches import around
 from otel_prefixcache.capture.peers import BEDROCK_PEERS
 from otel_prefixcache.capture.taps import headers_of, tap
+
+_ERROR_EVENTS: Final = ("error", "exception")
 
 
 class Botocore(Adapter):
@@ -45,10 +45,7 @@ class Botocore(Adapter):
             call.feed(response._content)
             return False
         for stream in parsed.values():
-            if hasattr(stream, "_parse_event"):
-                ending = partial(_end_on_error, call)
-                stream._parse_event = around(stream._parse_event, None, ending, self.guarded)
-                frames = stream._event_generator
+            if frames := getattr(stream, "_event_generator", None):
                 watched = _async_frames if hasattr(frames, "__aiter__") else _frames
                 stream._event_generator = watched(frames, call)
         raw = response.raw
@@ -57,16 +54,13 @@ class Botocore(Adapter):
         return (tap_response if hasattr(raw, "raw_headers") else tap_raw)(raw, call)
 
 
-def _end_on_error(call: HttpCall, _noted: None, _event: Any, error: BaseException | None) -> None:
-    """botocore raises on an error event, whose name the reply has, and leaves the stream open."""
-    if error is not None:
-        call.end()
-
-
 def _frames(frames: Iterator[Any], call: HttpCall) -> Iterator[Any]:
-    """botocore raises on a corrupt frame too, before there is an event to parse."""
+    """botocore raises on a corrupt frame and on an error event, and leaves the stream open."""
     try:
-        yield from frames
+        for frame in frames:
+            if frame.headers.get(":message-type") in _ERROR_EVENTS:
+                call.end()  # the reply has the error's name
+            yield frame
     except Exception as error:
         call.end(error)
         raise
@@ -75,6 +69,8 @@ def _frames(frames: Iterator[Any], call: HttpCall) -> Iterator[Any]:
 async def _async_frames(frames: AsyncIterator[Any], call: HttpCall) -> AsyncIterator[Any]:
     try:
         async for frame in frames:
+            if frame.headers.get(":message-type") in _ERROR_EVENTS:
+                call.end()
             yield frame
     except Exception as error:
         call.end(error)

@@ -1,7 +1,7 @@
 """Lets a listener see the body of a urllib3 response, as requests and botocore read it."""
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from otel_prefixcache.capture.lifetime import Listener
@@ -26,14 +26,14 @@ def _tapped(kind: Any) -> type:
 
         def read(self, amt: int | None = None, *args: Any, **kwargs: Any) -> Any:
             outermost = not self._prefixcache_busy
-            chunk = self._through(lambda: kind.read(self, amt, *args, **kwargs))
+            chunk = self._through(partial(kind.read, self, amt, *args, **kwargs))
             if outermost and (amt is None or amt < 0 or (amt and self._is_spent(chunk))):
                 self._prefixcache_listener.end()
             return chunk
 
         def read1(self, amt: int | None = None, *args: Any, **kwargs: Any) -> Any:
             outermost = not self._prefixcache_busy
-            chunk = self._through(lambda: kind.read1(self, amt, *args, **kwargs))
+            chunk = self._through(partial(kind.read1, self, amt, *args, **kwargs))
             if outermost and amt != 0 and self._is_spent(chunk):
                 self._prefixcache_listener.end()
             return chunk
@@ -55,7 +55,8 @@ def _tapped(kind: Any) -> type:
             return chunks if self._prefixcache_busy else self._to_the_end(iter(chunks))
 
         def _to_the_end(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-            while (chunk := self._through(lambda: next(chunks, None))) is not None:
+            read = partial(next, chunks, None)
+            while (chunk := self._through(read)) is not None:
                 yield chunk
             self._prefixcache_listener.end()
 
