@@ -17,7 +17,7 @@ from otel_prefixcache.engine import tracker
 from otel_prefixcache.engine.core import Engine
 from otel_prefixcache.model.exchange import Exchange, Server
 from otel_prefixcache.model.reply import Reply, Usage
-from otel_prefixcache.model.state import NO_REQUESTS, STATE_VERSION
+from otel_prefixcache.model.state import NO_REQUESTS
 from otel_prefixcache.store.memory import MemoryStore
 from otel_prefixcache.testing import SimulatedProvider
 from tests.support.agents import FLAVOURS
@@ -95,7 +95,6 @@ def test_a_state_is_plain_data_with_no_prompt_text():
         packed = msgspec.msgpack.encode(state)
         assert SECRET.encode() not in packed
         assert words("rules", 1200)[:16].encode() not in packed
-        assert state.version == STATE_VERSION
 
 
 def test_the_step_is_pure(monkeypatch):

@@ -52,7 +52,7 @@ def test_it_holds_neither_text_nor_the_hash_of_any_block(saved):
     prompt = read_prompt("messages", json.dumps(provider.calls[-1].body).encode(), Route())
     for index in range(prompt.end):
         assert prompt.source.block(index).text()[-24:] not in text
-        for name in Row._fields[:3]:
+        for name in Row.__struct_fields__[:3]:
             value = getattr(prompt.row(index), name)
             assert str(value) not in text
             assert f"{value:x}" not in text

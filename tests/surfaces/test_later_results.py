@@ -8,6 +8,7 @@ import httpx2
 import openai
 import pytest
 from msgspec import msgpack
+from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from otel_prefixcache.cli.run.analysis import Analysis
 from otel_prefixcache.cli.run.events import Event
@@ -140,6 +141,14 @@ def test_anthropic_results_read_in_part_and_then_twice(telemetry, http):
     assert [len(list(batches.results("b1"))) for _ in range(2)] == [3, 3]
     # Half of: 40 plain at $3, 4,000 read at $0.30, 1,000 written at $3.75, 14 out at $15.
     assert_batch(telemetry, [(1, 4520, 4000, 7), (1, 520, 0, 7)], 0.00264)
+
+
+def test_results_that_are_read_under_suppression_are_not_counted(telemetry, http):
+    replies = BATCH, in_pieces(ANTHROPIC_RESULTS, "text/plain")
+    batches = scripted(http, *replies, kind=anthropic.Anthropic).messages.batches
+    with suppress_instrumentation():
+        assert len(list(batches.results("b1"))) == 3
+    assert not telemetry.turns
 
 
 def test_anthropic_results_async(telemetry, http):

@@ -193,3 +193,34 @@ def test_a_marker_reads_the_same_wherever_it_stands_in_its_block(marker, inner):
         return everything(read_prompt("messages", body))
 
     assert prompt(result | {"cache_control": marker}) == prompt({"cache_control": marker} | result)
+
+
+def compact(request):
+    return json.dumps(request, separators=(",", ":")).encode()
+
+
+@pytest.mark.parametrize("marker", MARKERS)
+@pytest.mark.parametrize("other", ["nowhere", "inside", "earlier", "on the message", "in the text"])
+def test_a_message_reads_the_same_once_its_last_marker_has_moved_on(marker, other):
+    def at(place):
+        return {"cache_control": MARKERS[1]} if other == place else {}
+
+    def body(last):
+        found = {"type": "text", "text": "Found " * 400 + str(at("in the text"))} | at("inside")
+        result = {"type": "tool_result", "tool_use_id": "t1", "content": [found]} | last
+        content = [{"type": "text", "text": "First"} | at("earlier"), result]
+        return compact({"messages": [{"role": "user", **at("on the message"), "content": content}]})
+
+    reader = CheckpointReader(10_000_000)
+    for each in (body({"cache_control": marker}), body({})):
+        remembering = read_prompt("messages", each, reader=reader)
+        assert everything(remembering) == everything(read_prompt("messages", each))
+
+
+def test_a_copy_of_the_history_in_another_field_is_not_taken_for_it():
+    roles = ("user", "assistant")
+    turns = [{"role": roles[n % 2], "content": f"{n} " + "word " * 300} for n in range(9)]
+    reader = CheckpointReader(10_000_000)
+    for copied in (3, 5, 7, 9):
+        body = compact({"metadata": {"messages": turns[:copied]}, "messages": turns[:3]})
+        assert read_prompt("chat", body, reader=reader).end == 3

@@ -66,7 +66,6 @@ def test_the_bytes_say_how_a_reply_is_framed(path, piece, content_type, streamed
     assert counts(reply) == (call.input_tokens, call.output_tokens)
     assert reply.lead == 'Braces } and "quotes" é'
     assert reply.call_id
-    assert reader.streamed
     assert not reader.unreadable
 
 

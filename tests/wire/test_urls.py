@@ -6,6 +6,7 @@ import pytest
 
 from otel_prefixcache.model.exchange import Server
 from otel_prefixcache.wire import read_prompt, reply_reader, urls
+from otel_prefixcache.wire.headers import REQUEST_HEADERS, picked, route_with
 
 CHAT = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 CLAUDE = {"anthropic_version": "v", "messages": CHAT["messages"]}
@@ -200,7 +201,9 @@ def test_an_endpoint_stands_for_one_cache():
 def test_the_server_and_the_headers():
     target = target_of("https://api.anthropic.com/v1/messages", CHAT)
     assert target.server == Server("anthropic", "api.anthropic.com", 443)
-    route = urls.route_with(target, {b"anthropic-beta": b"a,b"}, {b"anthropic-workspace-id": b"w"})
+    given = [("Anthropic-Beta", "a"), ("Host", "h"), (b"anthropic-beta", b"b")]
+    sent, answered = picked(given, REQUEST_HEADERS), {b"anthropic-workspace-id": b"w"}
+    route = route_with(target.api, target.route, sent, answered)
     assert (route.model, route.betas, route.workspace) == ("m", "a,b", b"w")
 
 

@@ -16,22 +16,27 @@ from typing import Any, Final
 from msgspec import Struct
 from opentelemetry import context, trace
 
-from otel_prefixcache.capture.credentials import KEY_HEADERS, secret_of
+from otel_prefixcache.capture.credentials import WANTED_HEADERS, secret_of
 from otel_prefixcache.capture.lifetime import Listener, OpenCall
 from otel_prefixcache.capture.patches import Method, Patches, Wrap, around
-from otel_prefixcache.capture.peers import bypassers, descendants, is_suppressed, unsuppressed
+from otel_prefixcache.capture.peers import (
+    bypassers,
+    descendants,
+    has_logfire,
+    is_suppressed,
+    unsuppressed,
+)
 from otel_prefixcache.capture.recorder import Recorder
 from otel_prefixcache.capture.results import BACKGROUND_URL, BATCH_URL, BatchResults, Retrieval
 from otel_prefixcache.capture.sdks import Sdk
-from otel_prefixcache.capture.taps import headers_of, request_headers, tap
+from otel_prefixcache.capture.taps import header_pairs, headers_of, tap
 from otel_prefixcache.model.exchange import Api, Route, Server
-from otel_prefixcache.model.model_names import public_name
 from otel_prefixcache.wire import DIALECTS, reply_reader
+from otel_prefixcache.wire.headers import picked, route_with
 from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFilter
-from otel_prefixcache.wire.values import text_of
+from otel_prefixcache.wire.values import model_of
 
 _MOST_SERVERS: Final = 256
-_WANTED_HEADERS: Final = KEY_HEADERS | {b"anthropic-beta"}
 
 
 class _Request(Struct, kw_only=True):
@@ -211,17 +216,15 @@ class ClientHooks:
             if api is None:
                 return None
             parent = context.get_current()
-            # Logfire suppresses all else inside its own span, which says nothing of the cache.
-            muted = is_suppressed(parent)
-            if muted and not getattr(client, "_is_instrumented_by_logfire", False):
+            suppressed = is_suppressed(parent)
+            if suppressed and not has_logfire(client):
                 return None
             data, extra = options.json_data, options.extra_json
             data = extra if extra and "model" in extra else data
-            model = text_of(data.get("model")) if isinstance(data, dict) else None
-            model = model and public_name(model)
+            model = model_of(data.get("model")) if isinstance(data, dict) else None
             server, endpoint = self._server_of(client)
             name = getattr(client, "_open_telemetry", _NO_OPTIONS).get("conversation_id")
-            if muted:
+            if suppressed:
                 with unsuppressed():
                     parent = context.get_current()
                     call = recorder.start(api, server, model, parent, alone=False, name=name)
@@ -261,7 +264,7 @@ class ClientHooks:
             return
         call.answered = self._recorder.clock()
         headers = headers_of(response)
-        self._note_request(running, headers.get(self._sdk.workspace_header))
+        self._note_request(running, headers)
         open_call.reader = self._reader(call.api, headers, call.streamed)
         asked = DIALECTS[call.api].usage_request
         if asked and running.hides_usage and isinstance(open_call.reader, StreamReader):
@@ -270,10 +273,13 @@ class ClientHooks:
 
     def _listen_for_results(self, client: Any, arguments: dict[str, Any]) -> None:
         url, response = arguments["options"].url, arguments["response"]
+        hidden = is_suppressed(context.get_current()) and not has_logfire(client)
+        if hidden or not response.is_success:
+            return
         listener: Listener
-        if BATCH_URL.search(url) and response.is_success:
+        if BATCH_URL.search(url):
             listener = BatchResults(self._recorder, self._server_of(client)[0], url)
-        elif BACKGROUND_URL.match(url) and response.is_success:
+        elif BACKGROUND_URL.match(url):
             # Some instrumentors count what is retrieved.
             alone = self._sdk.is_alone(client, context.get_current())
             listener = Retrieval(self._recorder, self._server_of(client)[0], alone)
@@ -289,22 +295,16 @@ class ClientHooks:
         return reply_reader(api, headers.get(b"content-type", b""), streamed, self._recorder.clock)
 
     def _share(self, running: _Request) -> None:
-        self._note_request(running)
+        self._note_request(running, {})
         self._recorder.sending(running.open_call.call)
 
-    def _note_request(self, running: _Request, workspace: bytes | None = None) -> None:
+    def _note_request(self, running: _Request, response_headers: dict[bytes, bytes]) -> None:
         call, request = running.open_call.call, running.sent
         if request is not None:
-            call.body = getattr(request, "_content", None)
-            headers = request_headers(request, _WANTED_HEADERS)
-            betas = headers.get(DIALECTS[call.api].betas_header or b"")
-            call.secret = secret_of(headers)
-            call.route = Route(
-                model=call.route.model,
-                endpoint=running.endpoint,
-                workspace=workspace,
-                betas=betas.decode("latin-1") if betas else None,
-            )
+            headers = picked(header_pairs(request), WANTED_HEADERS)
+            call.body, call.secret = getattr(request, "_content", None), secret_of(headers)
+            route = Route(call.route.model, running.endpoint)
+            call.route = route_with(call.api, route, headers, response_headers)
 
     def _end(self, running: _Request, error: BaseException | None) -> None:
         open_call = running.open_call
@@ -313,7 +313,7 @@ class ClientHooks:
             context.detach(running.token)
             _running.set(running.outer)
         if open_call.call.answered is None:
-            self._guarded(self._note_request, running)
+            self._guarded(self._note_request, running, {})
         running.client = running.sent = None
         if error is not None or not open_call.tapped:
             open_call.end(error)

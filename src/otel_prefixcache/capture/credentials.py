@@ -10,7 +10,10 @@ from hashlib import blake2b
 from itertools import pairwise
 from typing import Final
 
+from otel_prefixcache.wire.headers import REQUEST_HEADERS
+
 KEY_HEADERS: Final = frozenset((b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key"))
+WANTED_HEADERS: Final = KEY_HEADERS | REQUEST_HEADERS  # all that is read of a live request's
 
 # No dots or spaces, which rules out JWTs, Google's access tokens, SigV4 and Basic.
 _KEY: Final = re.compile(rb"(?:bearer +)?([\w+/=-]{24,512})", re.IGNORECASE)

@@ -8,7 +8,7 @@ import gzip
 import io
 import json
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Final
@@ -17,23 +17,26 @@ from urllib.parse import parse_qs
 import msgspec
 from opentelemetry import context
 
-from otel_prefixcache.capture.credentials import KEY_HEADERS, secret_of
+from otel_prefixcache.capture.credentials import WANTED_HEADERS, secret_of
 from otel_prefixcache.capture.lifetime import OpenCall
 from otel_prefixcache.capture.live_call import LiveCall
 from otel_prefixcache.capture.patches import Method, Patches, Wrap
 from otel_prefixcache.capture.peers import Peer, is_alone, is_suppressed
 from otel_prefixcache.capture.recorder import Recorder
 from otel_prefixcache.wire import reply_reader, urls
-from otel_prefixcache.wire.streams import MAX_EVENT_BYTES
-
-Headers = Iterable[tuple[str | bytes, str | bytes]]
+from otel_prefixcache.wire.framing import MAX_EVENT_BYTES
+from otel_prefixcache.wire.headers import (
+    RESPONSE_HEADERS,
+    Headers,
+    picked,
+    route_with,
+)
 
 _PEEK_BYTES: Final = 64
 _GZIP_MAGIC: Final = b"\x1f\x8b"
 _OWN_HOSTS: Final = ("api.anthropic.com", "api.openai.com")
 _OF_ANTHROPIC: Final = frozenset((b"anthropic-version",))
-_OF_REQUEST: Final = KEY_HEADERS | urls.REQUEST_HEADERS
-_OF_RESPONSE: Final = urls.RESPONSE_HEADERS | {b"content-type"}
+_OF_RESPONSE: Final = RESPONSE_HEADERS | {b"content-type"}
 
 
 class HttpCall(OpenCall):
@@ -44,14 +47,13 @@ class HttpCall(OpenCall):
         '"stream_options": {"include_usage": true} in the request.'
     )
 
-    def __init__(self, recorder: Recorder, call: LiveCall, target: urls.Target, url: str) -> None:
+    def __init__(self, recorder: Recorder, call: LiveCall, url: str) -> None:
         super().__init__(recorder, call)
-        self._target = target
         self._headers: dict[bytes, bytes] = {}
         self._attempts = 0
         # Gemini also takes its key in the query.
         keys = parse_qs(url.partition("?")[2]).get("key") if "key=" in url else None
-        self._url_secret = keys and secret_of({b"x-goog-api-key": _as_bytes(keys[0])})
+        self._url_secret = keys and secret_of({b"x-goog-api-key": keys[0].encode(errors="replace")})
 
     def sending(self, body: bytes | None, headers: Headers) -> None:
         """An attempt is about to be sent."""
@@ -62,10 +64,10 @@ class HttpCall(OpenCall):
 
     def describe_request(self, body: bytes | None, headers: Headers) -> None:
         call = self.call
-        self._headers = _picked(headers, _OF_REQUEST)
+        self._headers = picked(headers, WANTED_HEADERS)
         call.body = _unpacked(body) or call.body
         call.secret = secret_of(self._headers) or self._url_secret or None
-        call.route = urls.route_with(self._target, self._headers, {})
+        call.route = route_with(call.api, call.route, self._headers, {})
 
     def answered(self, status: int, headers: Headers) -> bool:
         """Returns whether it succeeded. If so, the reply's decompressed bytes are to be fed."""
@@ -73,9 +75,9 @@ class HttpCall(OpenCall):
         if not 200 <= status < 300:
             call.error = str(status)
             return False
-        call.answered, picked = clock(), _picked(headers, _OF_RESPONSE)
-        call.route = urls.route_with(self._target, self._headers, picked)
-        self.reader = reply_reader(call.api, picked.get(b"content-type", b""), call.streamed, clock)
+        call.answered, found = clock(), picked(headers, _OF_RESPONSE)
+        call.route = route_with(call.api, call.route, self._headers, found)
+        self.reader = reply_reader(call.api, found.get(b"content-type", b""), call.streamed, clock)
         return True
 
     def finish(self, error: BaseException | None) -> None:
@@ -137,7 +139,7 @@ class Adapter:
             target.api, target.server, target.route.model, parent, alone=alone
         )
         call.route, call.streamed, call.body = target.route, bool(target.streamed), body
-        return HttpCall(self.recorder, call, target, url)
+        return HttpCall(self.recorder, call, url)
 
     def watching(self, bind: Method) -> Method:
         """Wraps the method that sends a request. Its call is never inside a `try` of our faults."""
@@ -229,7 +231,7 @@ def _is_for_a_provider(target: urls.Target, headers: Headers) -> bool:
     if len(target.candidates) > 1:  # only the body says which API it is for
         return False
     host = target.server.address or ""
-    return bool(host in _OWN_HOSTS or urls.provider_of(host) or _picked(headers, _OF_ANTHROPIC))
+    return bool(host in _OWN_HOSTS or urls.provider_of(host) or picked(headers, _OF_ANTHROPIC))
 
 
 def _unpacked(body: bytes | None) -> bytes | None:
@@ -269,18 +271,3 @@ def as_json(value: object) -> bytes:
         return msgspec.json.encode(value, enc_hook=lambda _: None)
     except (TypeError, UnicodeError):  # an odd key, or half of a surrogate pair
         return json.dumps(value, default=lambda _: None, skipkeys=True).encode()
-
-
-def _as_bytes(text: str | bytes) -> bytes:
-    return text if isinstance(text, bytes) else str(text).encode(errors="replace")
-
-
-def _picked(headers: Headers, wanted: frozenset[bytes]) -> dict[bytes, bytes]:
-    """By lower-case name. The values of one that is given more than once are joined."""
-    found: dict[bytes, bytes] = {}
-    for given, value in headers:
-        if (name := _as_bytes(given).lower()) in wanted:
-            found[name] = (
-                found[name] + b"," + _as_bytes(value) if name in found else _as_bytes(value)
-            )
-    return found

@@ -127,6 +127,11 @@ def _function_of(method: Any) -> Any:
     return getattr(method, "__func__", method)
 
 
+def has_logfire(client: Any) -> bool:
+    """Logfire suppresses all else inside its own span, which says nothing of the cache."""
+    return bool(getattr(client, "_is_instrumented_by_logfire", False))
+
+
 def is_suppressed(current: context.Context) -> bool:
     key, older_key = _SUPPRESSION_KEYS
     return bool(current and (current.get(key) or current.get(older_key)))

@@ -17,7 +17,7 @@ from otel_prefixcache.model.turn import Cost, Turn
 from otel_prefixcache.telemetry import observers
 from otel_prefixcache.wire import Unreadable
 from otel_prefixcache.wire.batches import read_result
-from otel_prefixcache.wire.streams import MAX_EVENT_BYTES
+from otel_prefixcache.wire.framing import MAX_EVENT_BYTES
 
 BACKGROUND_URL: Final = re.compile(r"/responses/(?!input_tokens|compact)[^/?]+(?:/cancel)?(?:\?|$)")
 BATCH_URL: Final = re.compile(r"/messages/batches/[^/]+/results|/files/[^/]+/content")

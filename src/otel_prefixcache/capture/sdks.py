@@ -4,10 +4,17 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from otel_prefixcache.capture.peers import ANTHROPIC_PEERS, OPENAI_PEERS, Peer, is_alone
+from otel_prefixcache.capture.peers import (
+    ANTHROPIC_PEERS,
+    OPENAI_PEERS,
+    Peer,
+    has_logfire,
+    is_alone,
+)
 from otel_prefixcache.model.exchange import Api, Server
 from otel_prefixcache.telemetry.metrics import is_placeholder
 from otel_prefixcache.wire import urls
@@ -22,7 +29,6 @@ _CLIENT_PROVIDERS: Final = {
 class Sdk(Struct, frozen=True):
     package: str
     paths: dict[str, Api]
-    workspace_header: bytes
     peers: tuple[Peer, ...]
     traces_itself: Callable[[Any], bool] | None = None
 
@@ -38,17 +44,17 @@ class Sdk(Struct, frozen=True):
             provider = next(
                 (p for k, p in _CLIENT_PROVIDERS.items() if k in kind.__name__), provider
             )
-        port = url.port or (443 if url.scheme == "https" else 80)
-        # The endpoint is named as for a call that reaches it through any other library.
+        # Both are named as for a call that reaches them through any other library.
         target = urls.recognise(f"{str(url).partition('?')[0].rstrip('/')}/chat/completions")
-        endpoint = target and target.route.endpoint
-        return Server(provider, url.host, port), endpoint or url.host
+        if target is None:
+            return Server(provider), url.host
+        return replace(target.server, provider=provider), target.route.endpoint or url.host
 
     def is_alone(self, client: Any, current: Context) -> bool:
         """Whether no one else will put this call's usage on a span."""
         if self.traces_itself and self.traces_itself(client):
             return False
-        if getattr(client, "_is_instrumented_by_logfire", False):
+        if has_logfire(client):
             return False
         return is_alone(self.peers, current)
 
@@ -63,14 +69,12 @@ def _anthropic_traces(client: Any) -> bool:
 ANTHROPIC: Final = Sdk(
     "anthropic",
     {"/v1/messages": "messages"},
-    b"anthropic-workspace-id",
     ANTHROPIC_PEERS,
     _anthropic_traces,
 )
 OPENAI: Final = Sdk(
     "openai",
     {"/chat/completions": "chat", "/responses": "responses", "/responses/compact": "responses"},
-    b"openai-organization",
     OPENAI_PEERS,
 )
 SDKS: Final = (ANTHROPIC, OPENAI)

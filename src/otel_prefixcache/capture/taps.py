@@ -3,7 +3,7 @@
 Nothing here refers back to the response, so a dropped stream is freed as promptly as without us.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator, Container, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any, Final
@@ -15,16 +15,12 @@ _NAME_AND_VALUE: Final = itemgetter(1, 2)
 
 def headers_of(message: Any) -> dict[bytes, bytes]:
     """By lower-case name. `headers.get` decodes them all, and raises inside for an absent one."""
-    return dict(map(_NAME_AND_VALUE, message.headers._list))
+    return dict(header_pairs(message))
 
 
-def request_headers(request: Any, wanted: Container[bytes]) -> dict[bytes, bytes]:
-    """By lower-case name. The values of one that is given more than once are joined."""
-    found: dict[bytes, bytes] = {}
-    for _, name, value in request.headers._list:
-        if name in wanted:
-            found[name] = found[name] + b"," + value if name in found else value
-    return found
+def header_pairs(message: Any) -> Iterator[tuple[bytes, bytes]]:
+    """Names are in lower case, and may repeat."""
+    return map(_NAME_AND_VALUE, message.headers._list)
 
 
 def tap(response: Any, headers: dict[bytes, bytes], listener: Listener) -> bool:

@@ -20,7 +20,8 @@ from otel_prefixcache.capture.sdks import OPENAI
 from otel_prefixcache.model.exchange import Route
 from otel_prefixcache.wire import DIALECTS
 from otel_prefixcache.wire.dialect import MALFORMED
-from otel_prefixcache.wire.streams import StreamReader, as_event
+from otel_prefixcache.wire.framing import as_event
+from otel_prefixcache.wire.streams import StreamReader
 from otel_prefixcache.wire.values import text_of
 
 MODULES: Final = (

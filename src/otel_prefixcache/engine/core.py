@@ -84,21 +84,21 @@ class Engine:
         verdict, hashes, unreadable = None, {}, False
         started = exchange.started
         try:
-            prompt = prompt or self.read(exchange)
-            unreadable = prompt is None and exchange.request is not None
-            if prompt:
-                hashes = layer_hashes(prompt, shared_key(self._hash_key, exchange.secret))
-            if prompt and error:
-                self._failed.append(_mark_of(exchange))
-            elif prompt:
-                answered = _answered(exchange, prompt, self._is_resent(exchange))
-                with Scratch():
+            with Scratch():
+                prompt = prompt or self.read(exchange)
+                unreadable = prompt is None and exchange.request is not None
+                if prompt:
+                    hashes = layer_hashes(prompt, shared_key(self._hash_key, exchange.secret))
+                if prompt and error:
+                    self._failed.append(_mark_of(exchange))
+                elif prompt:
+                    answered = _answered(exchange, prompt, self._is_resent(exchange))
                     taken = self._tracker.judge(answered, self._readable(unfinished))
-                verdict, reply = taken.verdict, taken.reply
-                if on_state:
-                    on_state(taken.state)
-                if taken.newly_unhealthy and self._on_unhealthy:
-                    self._on_unhealthy(verdict)
+                    verdict, reply = taken.verdict, taken.reply
+                    if on_state:
+                        on_state(taken.state)
+                    if taken.newly_unhealthy and self._on_unhealthy:
+                        self._on_unhealthy(verdict)
         except Exception as fault:
             self._on_error("analysis", fault)
         if reply.background and reply.usage and prompt and prompt.envelope.window in WINDOW_SHARES:
@@ -147,15 +147,14 @@ def _mark_of(exchange: Exchange) -> int:
 
 def _answered(exchange: Exchange, prompt: Prompt, resent: bool = False) -> Answered:
     reply = exchange.reply
-    began = exchange.first_token, exchange.answered, exchange.ended
+    answered = exchange.answered if exchange.first_token is None else exchange.first_token
     sent = Sent(
         prompt=prompt,
         usage=reply.first_pass or (None if reply.summed else reply.usage),
         started=exchange.started,
-        answered=next((time for time in began if time is not None), None),
-        lifetime=None
-        if reply.summed
-        else reply.lifetime,  # server tools write entries of their own
+        answered=exchange.ended if answered is None else answered,
+        # Server tools write entries of their own.
+        lifetime=None if reply.summed else reply.lifetime,
         served=reply.served,
         reasoned=reply.reasoned,
         resent=resent,

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from random import Random
-from typing import Final, NamedTuple
+from typing import Final
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from otel_prefixcache.engine.diff.blocks import length, reply_start, same_head, shared_blocks
@@ -25,7 +26,7 @@ _MOST_UNFINISHED: Final = 4  # that one call looks at
 _ATTEMPTS: Final = 3  # to move a branch on while other threads do the same
 
 
-class Answered(NamedTuple):
+class Answered(Struct, frozen=True, gc=False):
     """A call as the tracker takes it."""
 
     sent: Sent
@@ -48,7 +49,7 @@ class Tracker:
 
     def judge(self, call: Answered, unfinished: Iterable[Answered] = ()) -> Step:
         """`unfinished` are calls whose streams may have been dropped, and await the collector."""
-        sent, reply, _ = call
+        sent, reply = call.sent, call.reply
         rules = self._rules(sent.prompt.model, reply.model)
         if filed := self._early_turns.get(key := _call_key(sent)):
             # Its session has moved on since, so nothing is stored.
@@ -56,7 +57,7 @@ class Tracker:
             self._early.pop(key)
             self._early_turns.pop(key)
             verdict = replace(taken.verdict, session_id=filed[0], turn=filed[1])
-            return taken._replace(verdict=verdict)
+            return replace(taken, verdict=verdict)
         placement = self._place(call, rules)
         if _may_have_skipped(placement, sent.prompt) and self._file_previous_turn(call, unfinished):
             placement = self._place(call, rules)
@@ -69,17 +70,16 @@ class Tracker:
         return taken
 
     def _place(self, call: Answered, rules: Rules) -> Placement:
-        sent, _, name = call
+        sent, name = call.sent, call.name
         prompt, new_id = sent.prompt, self._random.getrandbits(64)
         namesake = self.store.newest(name_key(name)) if name else None
         namesakes = namesake.namesakes if namesake else 0
 
         def continuing(state: SessionState, *, grown: bool) -> Placement | None:
-            (newest,) = self.store.branches(state.session.key, 1) or [state.branch]
-            others = () if newest == state.branch else self.store.states([newest])
             if namesakes > state.namesakes:
                 state = replace(state, namesakes=namesakes)
-            return follow(state, next(iter(others), state), sent, rules, new_id, grown=grown)
+            newest = self.store.newest(state.session.key, unless=state.branch) or state
+            return follow(state, newest, sent, rules, new_id, grown=grown)
 
         state = self._finder.find(prompt, name)
         if state and (placement := continuing(state, grown=False)):

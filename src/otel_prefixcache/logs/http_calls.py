@@ -1,7 +1,7 @@
 """A model call as it crossed the wire, from a capture or the proxy, and the exchange that it is."""
 
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from sys import version_info
@@ -14,10 +14,17 @@ from otel_prefixcache.model.exchange import Exchange
 from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.wire import reply_reader, urls
 from otel_prefixcache.wire.framing import MAX_EVENT_BYTES
+from otel_prefixcache.wire.headers import (
+    REQUEST_HEADERS,
+    RESPONSE_HEADERS,
+    Headers,
+    picked,
+    route_with,
+)
 
 CONTENT_TYPE, CONTENT_ENCODING = b"content-type", b"content-encoding"
 _WANTED_HEADERS: Final = (
-    urls.REQUEST_HEADERS | urls.RESPONSE_HEADERS | {CONTENT_TYPE, CONTENT_ENCODING, b"date"}
+    REQUEST_HEADERS | RESPONSE_HEADERS | {CONTENT_TYPE, CONTENT_ENCODING, b"date"}
 )
 _ZSTD: Final = "compression.zstd" if version_info >= (3, 14) else "backports.zstd"
 _GZIP_OR_ZLIB: Final = zlib.MAX_WBITS | 32
@@ -56,7 +63,7 @@ class HttpCall(Struct, kw_only=True):
         return Exchange(
             api=target.api,
             server=target.server,
-            route=urls.route_with(target, self.request_headers, self.response_headers),
+            route=route_with(target.api, target.route, self.request_headers, self.response_headers),
             request=request or None,
             reply=reply or Reply(),
             error=error,
@@ -67,13 +74,9 @@ class HttpCall(Struct, kw_only=True):
         )
 
 
-def wanted_headers(headers: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
+def wanted_headers(headers: Headers) -> dict[bytes, bytes]:
     """By lower-case name, only those that a verdict needs, and so never a key."""
-    found: dict[bytes, bytes] = {}
-    for name, value in headers:
-        if (name := name.lower()) in _WANTED_HEADERS:
-            found[name] = found[name] + b"," + value if name in found else value
-    return found
+    return picked(headers, _WANTED_HEADERS)
 
 
 def unpacker(encoding: bytes) -> Callable[[bytes], bytes]:

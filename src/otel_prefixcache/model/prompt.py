@@ -20,14 +20,15 @@ DIGEST_BYTES: Final = 8
 TOOL, SYSTEM, USER, ASSISTANT = b"tsua"
 # Forms.
 TEXT, CALL, RESULT, THINKING, COMPACTION, OTHER = b"xcrhko"
-# Marks: no breakpoint, one with the default lifetime, or one of these lifetimes in seconds.
+# Marks: no breakpoint, one with the default lifetime, or one that asks for a longer one.
 UNMARKED, MARKED = 0, 1
+TTL_MARKS: Final = {"1h": 2, "12h": 3, "24h": 4}
 MARK_LIFETIMES: Final = {2: 3600.0, 3: 12 * 3600.0, 4: 24 * 3600.0}
 
 LEAD_CHARACTERS: Final = 32
 
 
-class Row(NamedTuple):
+class Row(Struct, frozen=True, gc=False):
     digest: int  # of everything the provider compares
     identity: int  # survives an edit where it can: a tool's name, a call's id
     content: int  # survives a new id: the digest of all but the id
@@ -62,6 +63,9 @@ class Block(Protocol):
 
 class RequestText(Protocol):
     """The request behind a prompt."""
+
+    @property
+    def body(self) -> bytes: ...
 
     @property
     def size(self) -> int: ...
@@ -135,6 +139,8 @@ class Prompt(Struct, frozen=True, kw_only=True, gc=False):
     marked_end: int  # just after the last breakpoint, or 0
     tail: int  # where the blocks begin that the next turn may well drop
     end: int
+    has_history: bool  # there is an assistant block
+    server_side: bool  # the messages only add to a history that the server holds
     source: RequestText | None = None
     # By digest, hashes of the blocks of a prompt that came from another process, with no text.
     prints: dict[int, bytes] | None = None
@@ -143,18 +149,8 @@ class Prompt(Struct, frozen=True, kw_only=True, gc=False):
     def model(self) -> str | None:
         return self.envelope.model or self.route.model
 
-    @property
-    def has_history(self) -> bool:
-        """Whether there is an assistant block."""
-        return self.open_end > self.opening
-
-    @property
-    def server_side(self) -> bool:
-        """Whether the messages only add to a history that the server holds."""
-        return bool(self.envelope.continues or self.envelope.conversation)
-
     def row(self, index: int) -> Row:
-        return Row._make(ROW.unpack_from(self.rows, index * ROW_BYTES))
+        return Row(*ROW.unpack_from(self.rows, index * ROW_BYTES))
 
     def digests_of(self, start: int, stop: int) -> bytes:
         return self.digests[start * DIGEST_BYTES : stop * DIGEST_BYTES]
@@ -174,7 +170,7 @@ class Prompt(Struct, frozen=True, kw_only=True, gc=False):
 
 def _layout() -> dict[str, tuple[Any, slice]]:
     codes, offset, layout = ROW.format[1:], 0, {}
-    for name, code in zip(Row._fields, codes, strict=True):
+    for name, code in zip(Row.__struct_fields__, codes, strict=True):
         width = struct.calcsize(code)
         layout[name] = (code, slice(offset // width, None, ROW_BYTES // width))
         offset += width
@@ -200,7 +196,7 @@ def assemble(
     end = len(roles)
     if envelope.automatic_mark and end:
         marks = marks[:-1] + bytes([max(marks[-1], envelope.automatic_mark)])
-    server_side = envelope.continues or envelope.conversation
+    server_side = bool(envelope.continues or envelope.conversation)
     opening = len(envelope.rows) // ROW_BYTES if server_side else end - len(roles.lstrip(b"ts"))
     from_system_mark = len(marks[envelope.tool_count : opening].lstrip(b"\0"))
     open_end = roles.rfind(ASSISTANT) + 1 or opening
@@ -227,6 +223,8 @@ def assemble(
         marked_end=marked_end,
         tail=tail,
         end=end,
+        has_history=open_end > opening,
+        server_side=server_side,
         source=source,
     )
 

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Final, TypeVar, cast
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _results: Final[ContextVar[dict[Hashable, Any] | None]] = ContextVar(
@@ -25,16 +26,21 @@ class Scratch:
         _results.reset(self._token)
 
 
+def once(key: Hashable, function: Callable[..., T], *arguments: Any) -> T:
+    """Callers must not change the result."""
+    results = _results.get()
+    if results is None:
+        return function(*arguments)
+    if key not in results:
+        results[key] = function(*arguments)
+    return cast(T, results[key])
+
+
 def once_per_call(function: F) -> F:
     """For a pure function of hashable, positional arguments. Callers must not change its result."""
 
     @wraps(function)
     def remembering(*arguments: Hashable) -> Any:
-        results, key = _results.get(), (function, arguments)
-        if results is None:
-            return function(*arguments)
-        if key not in results:
-            results[key] = function(*arguments)
-        return results[key]
+        return once((function, arguments), function, *arguments)
 
     return cast(F, remembering)

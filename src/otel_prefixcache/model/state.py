@@ -1,6 +1,6 @@
 """What is remembered of a session between its calls. It holds hashes and counts, and no text."""
 
-from typing import Final, NamedTuple
+from typing import Final
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from otel_prefixcache.model.reply import Served, Usage
 from otel_prefixcache.model.turn import Pattern
 
 # Raise it when any record here, a prompt's rows or a key changes meaning.
-STATE_VERSION: Final = 1
+STATE_VERSION: Final = 2
 
 
 class Sent(Struct, frozen=True, kw_only=True, gc=False):
@@ -95,17 +95,20 @@ class ReplyPrint(Struct, frozen=True, kw_only=True, gc=False):
     history_key: int | None = None  # by which a later request can name it
 
 
-class Requests(NamedTuple):
+class Requests(Struct, frozen=True, gc=False):
     """The text behind a state's two prompts."""
 
     latest: RequestText | None
     whole: RequestText | None
 
+    @property
+    def size(self) -> int:
+        return (self.latest.size if self.latest else 0) + (self.whole.size if self.whole else 0)
+
 
 class SessionState(Struct, frozen=True, kw_only=True, gc=False):
     """One branch of a session, as of its latest call."""
 
-    version: int = STATE_VERSION
     branch: int  # its identity in a store
     name: str | None = None
     session: Progress
@@ -122,9 +125,7 @@ class SessionState(Struct, frozen=True, kw_only=True, gc=False):
     habits: Habits = Habits()
     # For judging other sessions' first calls:
     likeness_keys: tuple[int, ...] = ()  # shared with calls that open with much the same text
-    kept: int = (
-        0  # characters that its text shared with such a call; more each time is a transcript
-    )
+    kept: int = 0  # characters shared with such a call; more each time is a transcript
     one_shot: bool = True  # no call with this head is known to have opened a session
     since: float | None = None  # when the present run of first calls with this head began
     variants: int = 0  # first calls in a row that had its fixed text, each behind something new

@@ -102,6 +102,10 @@ class Turn(Struct, frozen=True, kw_only=True, gc=False):
     remedies: tuple[Remedy, ...] = ()  # in the order of the fixes; likewise
 
     @property
+    def miss(self) -> Break | None:
+        return self.verdict.miss if self.verdict else None
+
+    @property
     def missed(self) -> int:
         """The reusable tokens that were not read."""
         return (self.verdict.missed or 0) if self.verdict else 0

@@ -60,8 +60,10 @@ class MemoryStore:
     def find(self, key: int, most: int = 16) -> list[SessionState]:
         return list(self.states(self.branches(key, most)))
 
-    def newest(self, key: int) -> SessionState | None:
-        return next(self.states(self.branches(key, 1)), None)
+    def newest(self, key: int, unless: int | None = None) -> SessionState | None:
+        """`unless` is a branch whose state the caller has already."""
+        branches = self.branches(key, 1)
+        return None if branches in ([], [unless]) else next(self.states(branches), None)
 
     def put(self, state: SessionState, keys: Iterable[int], *, after: int | None = None) -> bool:
         """File a state as the newest under each key.
@@ -72,7 +74,7 @@ class MemoryStore:
         entry = _Entry(state.with_requests(NO_REQUESTS), tuple(wanted))
         size = _STATE_BYTES + _KEY_BYTES * len(entry.keys) + _LANDMARK_BYTES * len(state.past)
         size += _weight(state.latest.prompt) + (_weight(state.whole) if state.whole else 0)
-        request_bytes = sum([text.size for text in requests if text])
+        request_bytes = requests.size
         with self._lock:
             if before := self._entries.get(branch):
                 if after is not None and before.state.calls != after:

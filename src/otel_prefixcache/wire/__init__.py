@@ -20,7 +20,15 @@ from otel_prefixcache.wire.framing import AWS_CONTENT_TYPE
 from otel_prefixcache.wire.requests import RequestReader
 from otel_prefixcache.wire.streams import BodyReader, StreamReader
 
-__all__ = ["DIALECTS", "Unreadable", "body_of", "guess_api", "read_prompt", "reply_reader"]
+__all__ = [
+    "DIALECTS",
+    "Unreadable",
+    "body_of",
+    "guess_api",
+    "messages_of",
+    "read_prompt",
+    "reply_reader",
+]
 
 # Where one URL serves several, the first that accepts a body has it.
 DIALECTS: Final[dict[Api, Dialect]] = {

@@ -1,8 +1,9 @@
 """What of a block a provider renders, given the names that its API has for things."""
 
-from typing import Any, Final
+from collections.abc import Callable
+from typing import Any, Final, TypeVar
 
-from msgspec import Struct, json
+from msgspec import Raw, Struct, json
 from xxhash import xxh3_64_intdigest
 
 from otel_prefixcache.model.prompt import (
@@ -12,21 +13,31 @@ from otel_prefixcache.model.prompt import (
     ROW,
     SYSTEM,
     TEXT,
+    TTL_MARKS,
     UNMARKED,
     USER,
     Contrast,
     lead_of,
 )
+from otel_prefixcache.model.scratch import once
 from otel_prefixcache.wire.spelling import camel_case, spelled
 
+T = TypeVar("T")
 Json = dict[str, Any]
 encode: Final = json.Encoder().encode
 decode: Final = json.Decoder().decode
 
-_TTL_MARKS: Final = {"1h": 2, "12h": 3, "24h": 4}
 _MEDIA_SIZE: Final = 6000  # media cost far fewer tokens than their base64 suggests
 _BLOCK_OVERHEAD: Final = 16
 _ENDING_BYTES: Final = 48
+_LONG_ITEM: Final = 8192  # bytes
+
+
+def parsed(parts: Callable[[Any], T], raw: Raw | memoryview) -> T:
+    """The parts of a message or head item. A long one is decoded once, to hash and to explain."""
+    if len(raw) < _LONG_ITEM:
+        return parts(decode(raw))
+    return once((parts, xxh3_64_intdigest(raw)), lambda: parts(decode(raw)))
 
 
 class Part(Struct, gc=False):
@@ -71,8 +82,10 @@ class Vocabulary(Struct, frozen=True, kw_only=True, eq=False):
     def kind_of(self, block: Json) -> Any:
         if self.kind_field:
             return block.get(self.kind_field)
-        kinds = self.text_kinds + self.image_kinds + self.file_kinds
-        return next((kind for kind in kinds if block.get(kind) is not None), None)
+        for kind in self.text_kinds + self.image_kinds + self.file_kinds:
+            if block.get(kind) is not None:
+                return kind
+        return None
 
     def key_of(self, fields: Json, name: str) -> str:
         """How these fields spell a name."""
@@ -82,7 +95,7 @@ class Vocabulary(Struct, frozen=True, kw_only=True, eq=False):
         """The breakpoint on a block or message."""
         for field in self.marker_fields:
             if field in value and (marker := value[field]):
-                return _TTL_MARKS.get(marker.get(self.marker_lifetime_field), MARKED)
+                return TTL_MARKS.get(marker.get(self.marker_lifetime_field), MARKED)
         return UNMARKED
 
     def lone_text(self, value: Any) -> tuple[str, str] | None:
@@ -136,8 +149,7 @@ class Vocabulary(Struct, frozen=True, kw_only=True, eq=False):
 
     def pack(self, parts: list[Part], span: int = 0, salt: int = 0) -> tuple[bytes, int]:
         """The blocks' rows, and their size. The first gets `span`, and `salt` in its digest."""
-        rows: list[bytes] = []
-        total = 0
+        rows, total = bytearray(), 0
         for part in parts:
             value, role, form, name = part.value, part.role, part.form, part.name
             mark = (self.mark_of(value) if type(value) is dict else UNMARKED) or part.mark
@@ -165,11 +177,11 @@ class Vocabulary(Struct, frozen=True, kw_only=True, eq=False):
                 # With `lead`, this finds a system prompt again when either end of it holds still.
                 identity = xxh3_64_intdigest(data[-_ENDING_BYTES:])
             size += _BLOCK_OVERHEAD
-            hashes = digest ^ salt, identity, content, lead
-            rows.append(ROW.pack(*hashes, span, size, role, form, mark, image))
+            digest ^= salt
+            rows += ROW.pack(digest, identity, content, lead, span, size, role, form, mark, image)
             total += size
             span = salt = 0
-        return b"".join(rows), total
+        return bytes(rows), total
 
     def _with_media(self, value: Json, mark: int, size: int) -> tuple[int, bool, int]:
         """A block's mark, whether it has an image, and its size, given what it is and holds."""

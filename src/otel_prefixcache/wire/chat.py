@@ -33,13 +33,12 @@ from otel_prefixcache.wire.dialect import (
 from otel_prefixcache.wire.openai_common import read_usage
 from otel_prefixcache.wire.typed_blocks import (
     content_parts,
-    error_type,
     has_messages,
     role_of,
     routed_to,
     whole_message,
 )
-from otel_prefixcache.wire.values import label, model_of, text_of
+from otel_prefixcache.wire.values import error_type, label, model_of, text_of
 
 _SETTINGS = (
     SettingField("functions", "history", []),

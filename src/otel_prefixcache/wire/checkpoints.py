@@ -30,6 +30,7 @@ _EMPTY_MESSAGE: Final = b'{"role":"user"}'
 
 
 class _Checkpoint(Struct, frozen=True, gc=False):
+    key: int
     length: int
     digest: int  # of the bytes after those that make its key
     piece: Piece
@@ -129,7 +130,7 @@ class CheckpointReader:
         if surround is None or not body.endswith(gap, 0, start):
             return None
         try:
-            raws = split_list(b"[%b]" % memoryview(body)[start:stop])
+            raws = split_list(b"".join((b"[", memoryview(body)[start:stop], b"]")))
         except DecodeError:
             return None
         in_place = raws and history.end_of(raws, start) == stop
@@ -166,18 +167,19 @@ class CheckpointReader:
         closing: int,
     ) -> None:
         """Remember the messages up to `end`, in place of the shorter run that they begin with."""
-        run, seed = memoryview(history.body)[history.anchor : end], history.seed
+        run = memoryview(history.body)[history.anchor : end]
         keyed = _keyed_length(len(run))
         if keyed < _SHORTEST:
             return
         if known and known.length >= keyed:
+            key = known.key
             hasher.update(run[known.length :])
         else:
-            hasher = xxh3_64(run[keyed:])
+            key, hasher = xxh3_64_intdigest(run[:keyed], history.seed), xxh3_64(run[keyed:])
             if known:
-                self._checkpoints.pop(xxh3_64_intdigest(run[: _keyed_length(known.length)], seed))
-        checkpoint = _Checkpoint(len(run), hasher.intdigest(), piece, closing)
-        self._checkpoints.put(xxh3_64_intdigest(run[:keyed], seed), checkpoint, len(piece.rows))
+                self._checkpoints.pop(known.key)
+        checkpoint = _Checkpoint(key, len(run), hasher.intdigest(), piece, closing)
+        self._checkpoints.put(key, checkpoint, len(piece.rows))
 
 
 @cache

@@ -22,8 +22,8 @@ from otel_prefixcache.wire.dialect import (
     Unreadable,
     Url,
 )
-from otel_prefixcache.wire.typed_blocks import TEXT_VALUE, error_type, has_messages, role_of
-from otel_prefixcache.wire.values import count, label, model_of, objects, text_of
+from otel_prefixcache.wire.typed_blocks import TEXT_VALUE, has_messages, role_of
+from otel_prefixcache.wire.values import count, error_type, label, model_of, objects, text_of
 
 _VOCABULARY = Vocabulary(
     kind_field=None,
@@ -249,7 +249,7 @@ DIALECT = Dialect(
         messages_field="messages",
         parts=_parts,
         merges_messages=True,
-        closing_marker=re.compile(rb', ?\{("cachePoint": ?\{[^{}]*\})\}(?=\]\}$)'),
+        closing_marker=re.compile(rb', ?\{"cachePoint": ?\{[^{}]*\}\}(?=\]\}$)'),
         settings=_SETTINGS,
         option_fields=("modelId",),
         options=_options,

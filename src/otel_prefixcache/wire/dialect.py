@@ -62,7 +62,7 @@ class RequestFormat(Struct, frozen=True, kw_only=True, eq=False):
     takes_lone_message: bool = False  # in place of a list of one
     # Matches a system message at the start of the list, up to the next message.
     leading_system: re.Pattern[bytes] | None = None
-    # Matches a marker that ends a message, and is its last block's. It captures the marker's field.
+    # Matches what a marker adds at the very end of a message.
     closing_marker: re.Pattern[bytes] | None = None
     settings: tuple[SettingField, ...]
     option_fields: tuple[str, ...]  # the top-level fields that `options` reads

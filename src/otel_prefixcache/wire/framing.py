@@ -17,6 +17,7 @@ from otel_prefixcache.wire.dialect import MALFORMED
 MAX_EVENT_BYTES: Final = 64 << 20
 AWS_CONTENT_TYPE: Final = b"application/vnd.amazon.eventstream"
 _PRELUDE: Final = struct.Struct(">III")  # the frame's length, its headers' length, a checksum
+_PRELUDE_BYTES: Final = _PRELUDE.size
 _CHECKSUM_BYTES: Final = 4
 # A header's name, then 7 for a string, two bytes of length, and the string.
 _EXCEPTION: Final = re.compile(rb":(?:exception-type|error-code)\x07\x00(.)(\w+)", re.DOTALL)
@@ -37,7 +38,12 @@ Framing = Callable[[bytes], Unframed]
 
 def as_event(data: bytes) -> bytes:
     """One event's JSON, from a transport that frames events itself, as a server-sent event."""
-    return b"data: %s\n\n" % data.replace(b"\n", b" ").replace(b"\r", b" ")
+    return _as_events([data])
+
+
+def _as_events(documents: list[bytes]) -> bytes:
+    lines = [each.replace(b"\n", b" ").replace(b"\r", b" ") for each in documents]
+    return b"data: %b\n\n" % b"\n\ndata: ".join(lines) if lines else b""
 
 
 def framing_of(opening: bytes) -> Framing | None:
@@ -58,31 +64,34 @@ def _aws_frames(data: bytes) -> Unframed:
     """Bedrock's binary event stream."""
     events: list[bytes] = []
     at, unreadable = 0, False
-    while len(data) - at >= _PRELUDE.size:
+    readers: dict[bytes, Callable[[bytes], bytes]] = {}  # most frames have the same headers
+    while len(data) - at >= _PRELUDE_BYTES:
         length, headers_length, _ = _PRELUDE.unpack_from(data, at)
-        start, stop = _PRELUDE.size + headers_length, length - _CHECKSUM_BYTES
+        start, stop = _PRELUDE_BYTES + headers_length, length - _CHECKSUM_BYTES
         if not start <= stop <= MAX_EVENT_BYTES:
-            return Unframed(b"".join(events), len(data), unreadable=True)
+            return Unframed(_as_events(events), len(data), unreadable=True)
         if len(data) - at < length:
             break
+        if (headers := data[at + _PRELUDE_BYTES : at + start]) not in readers:
+            readers[headers] = _payload_reader(headers)
         try:
-            headers = data[at + _PRELUDE.size : at + start]
-            events.append(as_event(_aws_event(headers, data[at + start : at + stop])))
+            events.append(readers[headers](data[at + start : at + stop]))
         except MALFORMED:
             unreadable = True
         at += length
-    return Unframed(b"".join(events), at, unreadable)
+    return Unframed(_as_events(events), at, unreadable)
 
 
-def _aws_event(headers: bytes, payload: bytes) -> bytes:
+def _payload_reader(headers: bytes) -> Callable[[bytes], bytes]:
     """An event that a header names is put under that name, as boto3 and Nova's own stream do."""
     if kind := _EVENT_TYPE.search(headers):
         name = kind[2][: ord(kind[1])]
         if name != _WRAPPED:
-            return b'{"%b":%b}' % (name, payload)
+            return (b'{"%b":%%b}' % name).__mod__
     elif exception := _EXCEPTION.search(headers):
-        return encode({"error": {"type": exception[2][: ord(exception[1])].decode()}})
-    return _decode_chunk(payload).event
+        error = encode({"error": {"type": exception[2][: ord(exception[1])].decode()}})
+        return lambda _: error
+    return lambda payload: _decode_chunk(payload).event
 
 
 def _json_array(data: bytes) -> Unframed:
@@ -94,8 +103,8 @@ def _json_array(data: bytes) -> Unframed:
             start = start if depth else at - 1
             depth += 1
         elif depth == 1:
-            events.append(as_event(data[start:at]))
+            events.append(data[start:at])
             used, depth = at, 0
         elif depth:
             depth -= 1
-    return Unframed(b"".join(events), used)
+    return Unframed(_as_events(events), used)

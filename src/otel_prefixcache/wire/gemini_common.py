@@ -8,6 +8,7 @@ from otel_prefixcache.model.reply import Reply, Usage
 from otel_prefixcache.wire.values import count, label
 
 PROVIDER = "gcp.gemini"
+ERROR_FIELDS = ("status", "type", "code")
 _STANDARD_TIERS = ("", "standard", "on_demand", "unspecified")
 
 
@@ -30,9 +31,3 @@ def with_usage(
         billed = replace(usage, input=total + fetched)
         return replace(reply, usage=billed, first_pass=usage, summed=True)
     return replace(reply, usage=usage, first_pass=None, summed=False)
-
-
-def error_type(error: Any) -> str | None:
-    if type(error) is not dict:
-        return "error" if error else None
-    return next(filter(None, (label(error.get(k)) for k in ("status", "type", "code"))), "error")

@@ -22,7 +22,7 @@ from otel_prefixcache.wire.dialect import (
 )
 from otel_prefixcache.wire.spelling import camel_case
 from otel_prefixcache.wire.typed_blocks import TEXT_VALUE
-from otel_prefixcache.wire.values import model_of, text_of
+from otel_prefixcache.wire.values import error_type, model_of, text_of
 
 _CREDENTIALS = ("headers", "authConfig", "apiKey", "apiAuth", "auth_config", "api_key", "api_auth")
 _VOCABULARY = Vocabulary(
@@ -172,7 +172,7 @@ def _apply(reply: Reply, answer: _Answer, *, final: bool) -> Reply:
         reply,
         id=text_of(answer.response_id) or reply.id,
         model=(model_of(answer.model_version) or "").removeprefix("models/") or reply.model,
-        error=gemini_common.error_type(answer.error) or reply.error,
+        error=error_type(answer.error, gemini_common.ERROR_FIELDS) or reply.error,
     )
     counts = answer.usage_metadata or _NOTHING
     cached = counts.get("cachedContentTokenCount")

@@ -22,7 +22,7 @@ from otel_prefixcache.wire.dialect import (
     Url,
 )
 from otel_prefixcache.wire.typed_blocks import content_parts
-from otel_prefixcache.wire.values import model_of, objects, text_of
+from otel_prefixcache.wire.values import error_type, model_of, objects, text_of
 
 _SHARED = typed_blocks.VOCABULARY
 _VOCABULARY = replace(
@@ -124,7 +124,7 @@ def _apply(reply: Reply, interaction: _Interaction) -> Reply:
             reply,
             id=text_of(interaction.id) or reply.id,
             model=model_of(interaction.model) or reply.model,
-            error=gemini_common.error_type(interaction.error) or reply.error,
+            error=error_type(interaction.error, gemini_common.ERROR_FIELDS) or reply.error,
         ),
         prompt=counts.get("total_input_tokens"),
         cached=counts.get("total_cached_tokens"),

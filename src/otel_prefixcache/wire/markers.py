@@ -3,9 +3,9 @@
 from typing import Final
 
 from msgspec import Raw
+from xxhash import xxh3_64_intdigest
 
-from otel_prefixcache.model.prompt import MARKS, ROW_BYTES, column
-from otel_prefixcache.wire.blocks import decode
+from otel_prefixcache.model.prompt import MARKS, ROW_BYTES, UNMARKED, column
 from otel_prefixcache.wire.dialect import RequestFormat
 from otel_prefixcache.wire.requests import Piece, RequestReader
 
@@ -14,18 +14,17 @@ _MARKER_BYTES: Final = 80
 
 
 class MarkerReader(RequestReader):
-    """Reads a message that ends in a marker without it, as the next request will hold it."""
+    """Also remembers a message that ends in its only marker as the next request will hold it."""
 
     def parse(self, format: RequestFormat, raw: Raw) -> Piece:
-        pattern = format.closing_marker if len(raw) > _SHORTEST else None
-        marker = pattern and pattern.search(raw, len(raw) - _MARKER_BYTES)
-        if not marker:
-            return super().parse(format, raw)
-        view = memoryview(raw)
-        unmarked = Raw(b"".join((view[: marker.start()], view[marker.end() :])))
-        [piece] = self.messages(format, [unmarked])
-        rows = bytearray(piece.rows)
-        column(rows, "span")[0] = len(raw)
-        if mark := format.vocabulary.mark_of(decode(b"{%b}" % marker[1])):
-            rows[MARKS.start - ROW_BYTES] = mark
-        return Piece(bytes(rows), piece.size, piece.asides, piece.mark_before)
+        piece, pattern = super().parse(format, raw), format.closing_marker
+        if not (pattern and len(raw) > _SHORTEST):
+            return piece
+        if marker := pattern.search(raw, len(raw) - _MARKER_BYTES):
+            view = memoryview(raw)
+            unmarked = b"".join((view[: marker.start()], view[marker.end() :]))
+            if not any(field.encode() in unmarked for field in format.vocabulary.marker_fields):
+                rows = bytearray(piece.rows)
+                column(rows, "span")[0], rows[MARKS.start - ROW_BYTES] = len(unmarked), UNMARKED
+                self.keep(xxh3_64_intdigest(unmarked, id(format)), Piece(bytes(rows), piece.size))
+        return piece

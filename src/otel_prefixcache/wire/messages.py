@@ -26,13 +26,12 @@ from otel_prefixcache.wire.dialect import (
 from otel_prefixcache.wire.typed_blocks import (
     VOCABULARY,
     content_parts,
-    error_type,
     has_messages,
     role_of,
     routed_to,
     whole_message,
 )
-from otel_prefixcache.wire.values import count, label, model_of, objects, text_of
+from otel_prefixcache.wire.values import count, error_type, label, model_of, objects, text_of
 
 _FORMS = {
     "tool_use": CALL,
@@ -339,7 +338,7 @@ DIALECT = Dialect(
         messages_field="messages",
         parts=_parts,
         merges_messages=True,
-        closing_marker=re.compile(rb', ?("cache_control": ?\{[^{}]*\})(?=\}\]\}$)'),
+        closing_marker=re.compile(rb', ?"cache_control": ?\{[^{}]*\}(?=\}\]\}$)'),
         settings=_SETTINGS,
         option_fields=("model", "cache_control", "thread"),
         options=_options,

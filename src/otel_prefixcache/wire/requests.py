@@ -19,7 +19,7 @@ from otel_prefixcache.model.prompt import (
     Setting,
     assemble,
 )
-from otel_prefixcache.wire.blocks import Marker, Part, decode, encode
+from otel_prefixcache.wire.blocks import Marker, Part, encode, parsed
 from otel_prefixcache.wire.dialect import Aside, HeadField, RequestFormat
 from otel_prefixcache.wire.fields import Split, items_of, setting_values, small_fields, split
 from otel_prefixcache.wire.source import RequestBody
@@ -54,13 +54,13 @@ class RequestReader:
     def messages(self, format: RequestFormat, raws: list[Raw]) -> list[Piece]:
         known, seed = self._pieces.get, id(format)
         return [
-            known(key := xxh3_64_intdigest(raw, seed)) or self._keep(key, self.parse(format, raw))
+            known(key := xxh3_64_intdigest(raw, seed)) or self.keep(key, self.parse(format, raw))
             for raw in raws
         ]
 
     def parse(self, format: RequestFormat, raw: Raw) -> Piece:
         salt = 0 if format.merges_messages else _MESSAGE_START
-        return _piece(format, format.parts(decode(raw)), len(raw), salt)
+        return _piece(format, parsed(format.parts, raw), len(raw), salt)
 
     def envelope(self, format: RequestFormat, fields: Split) -> Envelope:
         key = xxh3_64_intdigest(b"\0".join(fields.others), id(format))
@@ -101,21 +101,21 @@ class RequestReader:
         if piece := self._pieces.get(key):
             return piece
         if not field.itemwise:
-            return self._keep(key, _head_item(format, field, raw))
+            return self.keep(key, _head_item(format, field, raw))
         items = [
             self._pieces.get(item_key := xxh3_64_intdigest(item, id(field) + 1))
-            or self._keep(item_key, _head_item(format, field, item))
+            or self.keep(item_key, _head_item(format, field, item))
             for item in items_of(field, raw)
         ]
-        return self._keep(key, joined(items))
+        return self.keep(key, joined(items))
 
-    def _keep(self, key: int, piece: Piece) -> Piece:
+    def keep(self, key: int, piece: Piece) -> Piece:
         self._pieces.put(key, piece, len(piece.rows) + _PIECE_BYTES * (1 + len(piece.asides)))
         return piece
 
 
 def _head_item(format: RequestFormat, field: HeadField, raw: Raw) -> Piece:
-    return _piece(format, field.parts(decode(raw)) if len(raw) else [])
+    return _piece(format, parsed(field.parts, raw) if len(raw) else [])
 
 
 def _piece(

@@ -36,12 +36,11 @@ from otel_prefixcache.wire.dialect import (
 from otel_prefixcache.wire.openai_common import lifetime_of, read_usage
 from otel_prefixcache.wire.typed_blocks import (
     content_parts,
-    error_type,
     role_of,
     routed_to,
     whole_message,
 )
-from otel_prefixcache.wire.values import count, label, model_of, objects, text_of
+from otel_prefixcache.wire.values import count, error_type, label, model_of, objects, text_of
 
 _SETTINGS = (
     SettingField("prompt", "history"),

@@ -4,7 +4,7 @@ from msgspec import Raw, Struct
 
 from otel_prefixcache.model.prompt import ROLES, ROW_BYTES, TOOL, column
 from otel_prefixcache.model.scratch import once_per_call
-from otel_prefixcache.wire.blocks import Part, WireBlock, decode
+from otel_prefixcache.wire.blocks import Part, WireBlock, decode, parsed
 from otel_prefixcache.wire.dialect import Aside, RequestFormat
 from otel_prefixcache.wire.fields import Split, items_of, setting_values, small_fields, split
 from otel_prefixcache.wire.spelling import camel_case
@@ -81,7 +81,7 @@ class RequestBody(Struct, frozen=True, eq=False, gc=False):
 
     @once_per_call
     def _head_parts(self, which: int, number: int) -> list[Part]:
-        found = self.format.head[which].parts(decode(self._head_items(which)[number]))
+        found = parsed(self.format.head[which].parts, self._head_items(which)[number])
         return [each for each in found if isinstance(each, Part)]
 
     def _in_messages(self, index: int) -> tuple[str, Part]:
@@ -98,10 +98,11 @@ class RequestBody(Struct, frozen=True, eq=False, gc=False):
 
     @once_per_call
     def _message(self, number: int, spans_before: int, span: int) -> tuple[list[Part], type | None]:
+        raw: Raw | memoryview
         if layout := self.layout:
             start = layout.start + spans_before + number * layout.gap
-            message, lone = decode(memoryview(self.body)[start : start + span]), None
+            raw, lone = memoryview(self.body)[start : start + span], None
         else:
             fields = self._fields()
-            message, lone = decode(fields.messages[number]), fields.lone
-        return [each for each in self.format.parts(message) if isinstance(each, Part)], lone
+            raw, lone = fields.messages[number], fields.lone
+        return [each for each in parsed(self.format.parts, raw) if isinstance(each, Part)], lone

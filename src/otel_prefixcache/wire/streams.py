@@ -13,9 +13,7 @@ from msgspec.structs import replace
 from otel_prefixcache.model.reply import Reply
 from otel_prefixcache.wire.blocks import Json, decode, encode
 from otel_prefixcache.wire.dialect import MALFORMED, ReplyFormat
-from otel_prefixcache.wire.framing import MAX_EVENT_BYTES, Framing, as_event, framing_of
-
-__all__ = ["MAX_EVENT_BYTES", "BodyReader", "StreamReader", "UsageChunkFilter", "as_event"]
+from otel_prefixcache.wire.framing import MAX_EVENT_BYTES, Framing, framing_of
 
 _SCAN_BYTES: Final = 128 << 10
 _OPENING_EVENTS: Final = 4
@@ -125,7 +123,6 @@ class StreamReader:
     first_token: float | None = None
     complete = False  # the last event has arrived
     unreadable = False
-    streamed = True  # false once the server turns out to have sent one document
     patience = 0
 
     _framing: Framing | None = None
@@ -221,7 +218,6 @@ class StreamReader:
             data = _payload(events[start:stop])
             if not data and events.startswith(b"{", start):  # the server did not stream after all
                 self._events += 1
-                self.streamed = False
                 body = events[start:stop]
                 self._reply, self.unreadable = _read(
                     self._format, self._format.whole, body, self._reply
@@ -265,7 +261,6 @@ class BodyReader:
 
     first_token = None
     complete = False
-    streamed = False
     patience = 0
     last_event = b""
 
@@ -287,7 +282,7 @@ class BodyReader:
             stream = StreamReader(self._format, lambda: 0.0)
             stream.feed(body)
             reply = stream.finish()
-            self.streamed, self.unreadable = True, stream.unreadable or reply == _NO_REPLY
+            self.unreadable = stream.unreadable or reply == _NO_REPLY
             return reply
         reply, unreadable = _read(self._format, self._format.whole, body, _NO_REPLY)
         self.unreadable = unreadable and bool(body)

@@ -14,7 +14,7 @@ from otel_prefixcache.model.prompt import ASSISTANT, SYSTEM, TOOL, USER
 from otel_prefixcache.model.reply import Served
 from otel_prefixcache.wire.blocks import Json, Part, Vocabulary, encode
 from otel_prefixcache.wire.dialect import Aside, HeadField, RawFields
-from otel_prefixcache.wire.values import label, text_of
+from otel_prefixcache.wire.values import text_of
 
 _MARKERS: Final = ("cache_control", "prompt_cache_breakpoint")
 _CREDENTIALS: Final = ("authorization", "authorization_token", "headers")  # of an MCP server
@@ -91,14 +91,6 @@ TOOLS: Final = HeadField("tools", _tool_parts, itemwise=True)
 def forces_tool(fields: Json) -> bool:
     choice = encode(fields.get("tool_choice") or "auto")
     return b'"auto"' not in choice and b'"none"' not in choice
-
-
-def error_type(error: Any) -> str | None:
-    if not error:
-        return None
-    if type(error) is not dict:
-        return "error"
-    return label(error.get("type")) or label(error.get("code")) or "error"
 
 
 def routed_to(provider: Any) -> tuple[Served, ...]:

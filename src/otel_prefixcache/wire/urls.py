@@ -40,8 +40,6 @@ _URLS: Final = tuple((dialect, url) for dialect in DIALECTS.values() for url in 
 _ENDINGS: Final = tuple(
     {spelling for _, url in _URLS for each in url.endings for spelling in (each, f"{each}/")}
 )
-REQUEST_HEADERS: Final = frozenset(filter(None, (d.betas_header for d in DIALECTS.values())))
-RESPONSE_HEADERS: Final = frozenset(filter(None, (d.workspace_header for d in DIALECTS.values())))
 
 _top_level: Final = Decoder(dict[str, Raw]).decode
 
@@ -129,16 +127,3 @@ def _recognise(url: str) -> Target | None:
 def provider_of(host: str) -> str | None:
     """None for a host that says nothing of who runs it."""
     return next((name for end, name in _HOSTS.items() if re.search(f"(?:{end})$", host)), None)
-
-
-def route_with(
-    target: Target, request_headers: Mapping[bytes, bytes], response_headers: Mapping[bytes, bytes]
-) -> Route:
-    """Headers are by lower-case name."""
-    dialect = DIALECTS[target.api]
-    betas = request_headers.get(dialect.betas_header or b"")
-    return replace(
-        target.route,
-        workspace=response_headers.get(dialect.workspace_header or b""),
-        betas=betas.decode("latin-1") if betas else None,
-    )

@@ -28,6 +28,14 @@ def label(value: Any) -> str | None:
     return text if _LABEL.fullmatch(text) else None
 
 
+def error_type(error: Any, fields: tuple[str, ...] = ("type", "code")) -> str | None:
+    """The code word in the first of these fields of an error that has one."""
+    if not error:
+        return None
+    words = (label(error.get(field)) for field in fields if type(error) is dict)
+    return next(filter(None, words), "error")
+
+
 def count(*candidates: Any) -> int | None:
     """The first candidate that is a token count."""
     for value in candidates:

@@ -6,7 +6,7 @@ from typing import Any, Final
 from otel_prefixcache.capture.client import sdk_is_sending
 from otel_prefixcache.capture.http_call import Adapter, Claim, HttpCall, bytes_of
 from otel_prefixcache.capture.peers import HTTP_PEERS
-from otel_prefixcache.capture.taps import headers_of, tap
+from otel_prefixcache.capture.taps import header_pairs, headers_of, tap
 from otel_prefixcache.wire.urls import may_be_model_call
 
 # These call an application in this process, whose own model calls are other calls.
@@ -33,13 +33,13 @@ class Httpx(Adapter):
             claim: Claim | None = Claim()
         else:
             body = body or bytes_of(getattr(request.stream, "_stream", None))
-            claim = self.claim(str(request.url), body, request.headers.raw)
+            claim = self.claim(str(request.url), body, header_pairs(request))
         if claim and type(client._transport).__name__ in _APPLICATION_TRANSPORTS:
             claim.held = False
         return claim
 
     def listen(self, call: HttpCall, response: Any) -> bool:
         request = response.request  # as authentication left it
-        call.describe_request(getattr(request, "_content", None), request.headers.raw)
+        call.describe_request(getattr(request, "_content", None), header_pairs(request))
         headers = headers_of(response)
         return call.answered(response.status_code, headers.items()) and tap(response, headers, call)

@@ -94,9 +94,8 @@ def fit(state: SessionState, prompt: Prompt) -> tuple[int, bool, int, bool]:
     answered = answer is not None
     # A first turn stays stored when the head changes, and every later turn holds its reply too.
     answered_last = answer is not None and answer >= reply_start(prompt, prompt.open_end)
-    abandoned = (
-        advances and not state.reply.leads and prefix == length(old)
-    )  # no reply to know it by
+    # A stream that was dropped early leaves no reply to know it by.
+    abandoned = advances and not state.reply.leads and prefix == length(old)
     held = _in_common(old, prompt, "digest") + _in_common(old, prompt, "identity")
     # A state that this call extends outranks a twin that has merely got further.
     score = held + 4 * extends + 4 * answered + 4 * answered_last + 3 * abandoned
@@ -122,8 +121,8 @@ def _lost_a_note(state: SessionState, prompt: Prompt, answer: int, *, stock: boo
     if not (prompt.source and prompt.opening < prompt.first_reply == answer):
         return False
     if old.source:
-        question = prompt.source.block(answer - 1).text()
-        return len(question) >= _DISTINCTIVE_QUESTION and _was_unwrapped(old, prompt)
+        asked = prompt.source.block(answer - 1).text()
+        return len(asked) >= _DISTINCTIVE_QUESTION and _was_unwrapped(old, prompt)
     # With the question's text gone, the reply has to tell, by more than its first words.
     shrank = prompt.size_of(prompt.opening, answer) < old.size_of(old.opening, old.end)
     phrases = phrases_in(prompt.source.block(answer).text())

@@ -29,26 +29,22 @@ class Rules(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     step_varies: bool | None = None  # some models of its family read on a coarser grid than `step`
 
 
-def _claude(minimum: int) -> Rules:
-    return Rules(minimum=minimum)
-
-
 # Every matching row applies, and a later one overrides the fields that it sets.
 BUILT_IN: Final[tuple[tuple[str, Rules], ...]] = (
     ("claude*", Rules(lifetime=300, lookback=20, markers="required")),
-    ("claude-3*", _claude(1024)),
-    ("claude-3*haiku*", _claude(2048)),
-    ("claude-opus-4*", _claude(1024)),
-    ("claude-opus-4-[56]*", _claude(4096)),
-    ("claude-opus-4-7*", _claude(2048)),
-    ("claude-sonnet-[45]*", _claude(1024)),
-    ("claude-sonnet-5-[56]*", _claude(512)),
-    ("claude-haiku-4*", _claude(4096)),
-    ("claude-haiku-5*", _claude(512)),
-    ("claude-opus-5*", _claude(512)),
-    ("claude-fable-5*", _claude(512)),
-    ("claude-mythos-5*", _claude(512)),
-    ("claude-mythos-preview*", _claude(2048)),
+    ("claude-3*", Rules(minimum=1024)),
+    ("claude-3*haiku*", Rules(minimum=2048)),
+    ("claude-opus-4*", Rules(minimum=1024)),
+    ("claude-opus-4-[56]*", Rules(minimum=4096)),
+    ("claude-opus-4-7*", Rules(minimum=2048)),
+    ("claude-sonnet-[45]*", Rules(minimum=1024)),
+    ("claude-sonnet-5-[56]*", Rules(minimum=512)),
+    ("claude-haiku-4*", Rules(minimum=4096)),
+    ("claude-haiku-5*", Rules(minimum=512)),
+    ("claude-opus-5*", Rules(minimum=512)),
+    ("claude-fable-5*", Rules(minimum=512)),
+    ("claude-mythos-5*", Rules(minimum=512)),
+    ("claude-mythos-preview*", Rules(minimum=2048)),
     ("claude-3*", Rules(strips_thinking=True)),
     ("claude-*-4*", Rules(strips_thinking=True)),
     ("claude-opus-4-[5-9]*", Rules(strips_thinking=False)),

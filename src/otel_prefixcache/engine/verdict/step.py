@@ -1,7 +1,8 @@
 """The pure step: a placed call to its verdict, and to the next state of its branch."""
 
-from typing import Final, NamedTuple
+from typing import Final
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from otel_prefixcache.engine.sessions.keys import frame_key
@@ -19,7 +20,7 @@ from otel_prefixcache.model.turn import Basis, Reach, Verdict
 _MOST_FRAMES: Final = 8
 
 
-class Step(NamedTuple):
+class Step(Struct, frozen=True, gc=False):
     verdict: Verdict
     state: SessionState
     reply: Reply  # with its counts put right
@@ -83,13 +84,9 @@ def _reach(judgement: Judgement, usage: Usage | None) -> Reach | None:
     if judgement.outcome != "miss":
         return "all" if judgement.outcome == "hit" else None
     share = (usage.hit_ratio if usage else None) or 0
-    return (
-        "most"
-        if share >= patterns.DEEP_SHARE
-        else "head"
-        if share >= patterns.LOW_SHARE
-        else "none"
-    )
+    if share >= patterns.DEEP_SHARE:
+        return "most"
+    return "head" if share >= patterns.LOW_SHARE else "none"
 
 
 def _next_state(

@@ -3,12 +3,11 @@
 from typing import Final
 
 from otel_prefixcache.engine.diff.blocks import reply_start
-from otel_prefixcache.engine.verdict.expectation import Baseline, has_media
+from otel_prefixcache.engine.verdict.expectation import FRAMING_TOKENS, Baseline, has_media
 from otel_prefixcache.engine.verdict.rules import Rules
 from otel_prefixcache.model.prompt import CALL
 from otel_prefixcache.model.state import Sent, SessionState
 
-_FRAMING_TOKENS: Final = 32  # that a provider adds after the last block
 _FEWEST_BYTES_PER_TOKEN: Final = 2.5
 _ADDED_TOKENS: Final = 128  # that a server may add to a turn
 _HIDDEN_TOKENS: Final = 2048  # and to a first turn, as for hosted tools
@@ -39,7 +38,7 @@ def is_own_reply(state: SessionState, baseline: Baseline, sent: Sent, rules: Rul
     prompt, usage = sent.prompt, sent.usage
     if usage is None or usage.cache_read is None:
         return True
-    rounding = _FRAMING_TOKENS + (rules.step or 0) + baseline.reusable.error
+    rounding = FRAMING_TOKENS + (rules.step or 0) + baseline.reusable.error
     if abs(usage.cache_read - baseline.reusable.count) > rounding:
         return False
     last_reply = reply_start(prompt, prompt.open_end)
