@@ -2,6 +2,9 @@
 
 import re
 import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Final
 
 from msgspec import json
@@ -16,14 +19,17 @@ from otel_prefixcache.model.reply import Reply, Usage
 from otel_prefixcache.model.turn import Cost, Turn
 from otel_prefixcache.telemetry import observers
 from otel_prefixcache.wire import Unreadable
-from otel_prefixcache.wire.batches import read_result
+from otel_prefixcache.wire.batches import Counted, read_plain_results, read_result
 from otel_prefixcache.wire.framing import MAX_EVENT_BYTES
+from otel_prefixcache.wire.values import model_of
 
 BACKGROUND_URL: Final = re.compile(r"/responses/(?!input_tokens|compact)[^/?]+(?:/cancel)?(?:\?|$)")
 BATCH_URL: Final = re.compile(r"/messages/batches/[^/]+/results|/files/[^/]+/content")
 _ID_KEY: Final = b'"custom_id"'  # in every provider's results
 _FIRST_LINE_PROBE: Final = 4096
 _MOST_SUMS: Final = 64
+_BLOCK_BYTES: Final = 256 << 10  # of a file that are read together
+_INPUT: Final = attrgetter("input")
 
 
 class Retrieval(Listener):
@@ -50,26 +56,19 @@ class Retrieval(Listener):
 
 
 class _Sum:
-    """One model's results in a batch file. Each is priced alone, since size changes the rate."""
+    """One model's results in a batch file."""
 
     def __init__(self, call: LiveCall) -> None:
         self.call = call
         self._calls = 0
-        self._usage = Usage(0)
+        self._usage: Usage | None = None
         self._usd = self._uncached_usd = 0.0
-        self._billed = self._priced = False
+        self._priced = False
 
-    def add(self, usage: Usage | None, cost: Cost | None) -> None:
-        self._calls += 1
+    def add(self, calls: int, usage: Usage | None, cost: Cost | None) -> None:
+        self._calls += calls
         if usage:
-            self._billed, total = True, self._usage
-            self._usage = Usage(
-                input=total.input + usage.input,
-                cache_read=_plus(total.cache_read, usage.cache_read),
-                cache_creation=_plus(total.cache_creation, usage.cache_creation),
-                output=_plus(total.output, usage.output),
-                cache_creation_long=total.cache_creation_long + usage.cache_creation_long,
-            )
+            self._usage = _total([self._usage or Usage(0), usage])
         if cost:
             self._priced = True
             self._usd += cost.usd
@@ -78,7 +77,7 @@ class _Sum:
     def end(self, recorder: Recorder) -> None:
         call = self.call
         try:
-            call.reply = Reply(model=call.route.model, usage=self._usage if self._billed else None)
+            call.reply = Reply(model=call.route.model, usage=self._usage)
             cost = Cost(usd=self._usd, wasted_usd=0, uncached_usd=self._uncached_usd)
             turn = recorder.engine.turn(call.exchange(ended=None))
             turn = replace(turn, calls=self._calls, cost=cost if self._priced else None)
@@ -88,8 +87,24 @@ class _Sum:
             call.span.end(time.time_ns())
 
 
-def _plus(total: int | None, more: int | None) -> int | None:
-    return total if more is None else (total or 0) + more
+def _total(usages: list[Usage]) -> Usage:
+    return Usage(
+        input=sum([each.input for each in usages]),
+        cache_read=_sum_if_any([each.cache_read for each in usages]),
+        cache_creation=_sum_if_any([each.cache_creation for each in usages]),
+        output=_sum_if_any([each.output for each in usages]),
+        cache_creation_long=sum([each.cache_creation_long for each in usages]),
+    )
+
+
+def _sum_if_any(counts: list[int | None]) -> int | None:
+    return None if counts.count(None) == len(counts) else sum(filter(None, counts))
+
+
+def _adds_up(usage: Usage) -> bool:
+    """Whether it costs as much inside a sum as alone."""
+    cached = (usage.cache_read or 0) + (usage.cache_creation or 0)
+    return cached <= usage.input and not usage.advisors
 
 
 def _is_damaged(line: bytes) -> bool:
@@ -128,43 +143,78 @@ class BatchResults(Listener):
             if len(probe) >= _FIRST_LINE_PROBE and _ID_KEY not in probe:
                 self._held = None
                 return
-        held += chunk
-        if b"\n" in chunk:
-            *lines, rest = bytes(held).split(b"\n")
-            self._held = bytearray(rest)
-            self._read(lines)
-        elif len(held) > MAX_EVENT_BYTES:
-            self._held = None
-            self.recorder.errors.unreadable("reply")
+        for start in range(0, len(chunk), _BLOCK_BYTES):
+            held += (block := chunk[start : start + _BLOCK_BYTES])
+            if (len(held) >= _BLOCK_BYTES or not self._line) and b"\n" in block:
+                self._read_whole_lines(held)
+            elif len(held) > MAX_EVENT_BYTES:
+                self._held = None
+                self.recorder.errors.unreadable("reply")
+            if self._held is None:
+                return
 
     def finish(self, error: BaseException | None) -> None:
         try:
             if self._held:
-                self._read([bytes(self._held)], whole=False)
+                self._read_whole_lines(self._held)
+            if self._held:
+                self._read(bytes(self._held), whole=False)
         finally:
             self._end_sums()
 
-    def _read(self, lines: list[bytes], *, whole: bool = True) -> None:
-        results, first = [], self._line
-        for line in filter(bytes.strip, lines):
+    def _read_whole_lines(self, held: bytearray) -> None:
+        end = held.rfind(b"\n") + 1
+        lines, held[:end] = bytes(held[:end]), b""
+        self._read(lines)
+
+    def _read(self, lines: bytes, *, whole: bool = True) -> None:
+        results = read_plain_results(lines) or self._read_each(lines, whole=whole)
+        if not results:
+            return
+        first, self._line = self._line, self._line + len(results)
+        counted = self.recorder.background.count(self._key, self._line)
+        groups: dict[tuple[Api, str | None], list[Usage]] = defaultdict(list)
+        for api, model, usage in filter(None, results[max(0, counted - first) :]):
+            if usage and _adds_up(usage):
+                groups[api, model].append(usage)
+            else:
+                self._add(api, model_of(model), 1, usage)
+        for (api, model), usages in groups.items():
+            for alike in self._by_rates(name := model_of(model), sorted(usages, key=_INPUT)):
+                self._add(api, name, len(alike), _total(alike))
+
+    def _read_each(self, lines: bytes, *, whole: bool) -> Sequence[Counted | None]:
+        results: list[Counted | None] = []
+        for line in filter(bytes.strip, lines.split(b"\n")):
             try:
-                results.append(read_result(line))
+                found = read_result(line)
+                results.append(found and (found[0], found[1].model, found[1].usage))
             except Unreadable:
-                if not (whole and (self._line or _is_damaged(line))):
+                if not (whole and (self._line or results or _is_damaged(line))):
                     self._held = None
-                    return
+                    return []
                 results.append(None)
                 self.recorder.errors.unreadable("reply")
-            self._line += 1
-        counted = self.recorder.background.count(self._key, self._line)
-        for result in filter(None, results[max(0, counted - first) :]):
-            self._add(*result)
+        return results
 
-    def _add(self, api: Api, reply: Reply) -> None:
-        recorder, model = self.recorder, reply.model
-        cost = recorder.prices.price(
-            Turn(server=self._server, model=model, started=self._started, batch=True, reply=reply)
+    def _by_rates(self, model: str | None, by_size: list[Usage]) -> Iterator[list[Usage]]:
+        """Runs of results that can be priced as one. A long prompt may have higher rates."""
+        ends = (self._turn(model, 1, usage) for usage in (by_size[0], by_size[-1]))
+        if len(set(map(self.recorder.prices.rates_of, ends))) == 1:
+            yield by_size
+        else:
+            yield from self._by_rates(model, by_size[: len(by_size) // 2])
+            yield from self._by_rates(model, by_size[len(by_size) // 2 :])
+
+    def _turn(self, model: str | None, calls: int, usage: Usage | None) -> Turn:
+        server, started, reply = self._server, self._started, Reply(usage=usage)
+        return Turn(
+            server=server, model=model, started=started, batch=True, calls=calls, reply=reply
         )
+
+    def _add(self, api: Api, model: str | None, calls: int, usage: Usage | None) -> None:
+        recorder = self.recorder
+        cost = recorder.prices.price(self._turn(model, calls, usage))
         total = self._sums.get((model, cost is None))
         if total is None:
             if len(self._sums) >= _MOST_SUMS:
@@ -172,7 +222,7 @@ class BatchResults(Listener):
             call = recorder.start(api, self._server, model, self._parent, alone=True)
             call.batch, call.timed = True, False
             total = self._sums[model, cost is None] = _Sum(call)
-        total.add(reply.usage, cost)
+        total.add(calls, usage, cost)
 
     def _end_sums(self) -> None:
         sums, self._sums = self._sums, {}

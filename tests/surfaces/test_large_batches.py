@@ -1,0 +1,70 @@
+"""A batch file's lines are read and priced many at a time, with the results of one at a time."""
+
+import httpx2
+import pytest
+
+from otel_prefixcache.engine.pricing.prices import PriceBook
+from otel_prefixcache.model.exchange import Server
+from otel_prefixcache.model.turn import Turn
+from otel_prefixcache.wire.batches import read_plain_results, read_result
+from tests.calls.harness import instrumented
+from tests.surfaces.replies import tokens
+from tests.surfaces.test_later_results import lines, scripted
+
+
+def result(kind="chat.completion", sent=2000, model="gpt-4o", details=None, **more):
+    ours, theirs = ("prompt", "completion") if kind == "chat.completion" else ("input", "output")
+    usage = {f"{ours}_tokens": sent, f"{theirs}_tokens": 5, "total_tokens": sent + 5}
+    usage |= {f"{ours}_tokens_details": details} if details else {}
+    body = {"object": kind, "model": model, "usage": usage | more}
+    return {"custom_id": "a", "response": {"status_code": 200, "body": body}}
+
+
+@pytest.mark.parametrize("kind", ["chat.completion", "response"])
+@pytest.mark.parametrize(
+    "details", [None, {"cached_tokens": 0}, {"cached_tokens": 1024, "cache_write_tokens": 512}]
+)
+def test_openais_own_counts_are_read_alike_both_ways(kind, details):
+    line = lines(result(kind, details=details))
+    api, reply = read_result(line)
+    assert read_plain_results(line * 2) == [(api, reply.model, reply.usage)] * 2
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        result(prompt_cache_hit_tokens=1024),
+        result(total_tokens=2500),
+        result(sent=-1),
+        result("response", details={"cache_write_tokens_details": {"ttl_12h_tokens": 9}}),
+        result("list"),
+        {"custom_id": "a", "response": result()["response"] | {"status_code": 500}},
+        {"custom_id": "a", "response": None, "error": {"code": "batch_expired"}},
+    ],
+)
+def test_any_other_line_is_left_to_the_dialects(odd):
+    assert read_plain_results(lines(result(), odd)) is None
+
+
+def test_each_result_is_priced_at_the_rates_for_its_own_size(telemetry, http):
+    sizes = [10_000 + 7919 * n % 400_000 for n in range(300)]
+    results = [result(sent=n, model="gpt-5.4", details={"cached_tokens": 15_000}) for n in sizes]
+    scripted(http, httpx2.Response(200, content=lines(*results))).files.content("file-1")
+    prices, server = PriceBook(), Server("openai", None, None)
+    replies = (read_result(lines(each))[1] for each in results)
+    alone = [Turn(server=server, model="gpt-5.4", batch=True, reply=reply) for reply in replies]
+    assert len(set(map(prices.rates_of, alone))) == 2
+    (turn,) = telemetry.turns
+    assert turn["cost.usd"] == pytest.approx(sum(prices.price(each).usd for each in alone))
+
+
+@pytest.mark.parametrize("chunk", [1000, 10**7])
+def test_a_damaged_line_deep_in_a_file_costs_only_itself(http, chunk):
+    half = lines(*[result(details={"cached_tokens": 1024})] * 2000)
+    content = half + half[:40] + b"\n" + half.rstrip()
+    chunks = (content[at : at + chunk] for at in range(0, len(content), chunk))
+    with instrumented(strict=False) as recording:
+        scripted(http, httpx2.Response(200, content=chunks)).files.content("file-1")
+    (turn,) = recording.turns
+    assert (turn["batch.results"], tokens(turn)) == (4000, (8_000_000, 4_096_000, 20_000))
+    assert recording.total("prefixcache.errors") == 1
