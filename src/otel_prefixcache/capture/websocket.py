@@ -15,6 +15,7 @@ from opentelemetry import context
 from otel_prefixcache.capture.credentials import secret_of
 from otel_prefixcache.capture.lifetime import OpenCall
 from otel_prefixcache.capture.patches import Method, Patches, around
+from otel_prefixcache.capture.peers import is_suppressed
 from otel_prefixcache.capture.recorder import Recorder
 from otel_prefixcache.capture.sdks import OPENAI
 from otel_prefixcache.model.exchange import Route
@@ -41,6 +42,19 @@ class _Event(Struct, gc=False):
 _decode: Final = Decoder(_Event).decode
 
 
+class _Hidden:
+    """Keeps a suppressed call's place in its lane, so that its events are not another's."""
+
+    answered = ended = False
+
+    def end(self, _error: BaseException | None) -> None:
+        self.ended = True
+
+
+def _is_answered(call: OpenCall | _Hidden) -> bool:
+    return call.answered if isinstance(call, _Hidden) else call.call.answered is not None
+
+
 class _Socket:
     """The calls on one connection. Each lane answers its own in order."""
 
@@ -50,15 +64,17 @@ class _Socket:
         self._server, self._endpoint = OPENAI.server_of(client)
         key = str(getattr(client, "api_key", "")).encode(errors="replace")
         self._secret = secret_of({b"authorization": key})
-        self._lanes: dict[str | None, deque[OpenCall]] = {}
+        self._lanes: dict[str | None, deque[OpenCall | _Hidden]] = {}
 
-    def sending(self, message: Any) -> OpenCall | None:
+    def sending(self, message: Any) -> OpenCall | _Hidden | None:
         data, event = _read(message)
         if event.type != "response.create" or not self._patches.active:
             return None
         if sum(map(len, self._lanes.values())) >= _MOST_OPEN:
             self._end_first(next(iter(self._lanes)))
         open_call = self._open(event)
+        if isinstance(open_call, _Hidden):
+            return open_call
         open_call.call.body = data
         if self._recorder.shares:
             self._recorder.sending(open_call.call)
@@ -70,7 +86,7 @@ class _Socket:
         while lane and lane[0].ended:
             lane.popleft()
         if event.type == "response.created":
-            if lane and lane[0].call.answered is not None:
+            if lane and _is_answered(lane[0]):
                 self._end_first(event.stream_id)
             if not lane and self._patches.active:
                 self._open(event)  # the server began it, as after steering
@@ -78,10 +94,14 @@ class _Socket:
         if not lane:
             return
         open_call = lane[0]
-        refused = event.type == "error" and open_call.call.answered is None
-        if open_call.call.answered is None and str(event.type).startswith("response."):
-            open_call.call.answered = self._recorder.clock()
-        open_call.feed(as_event(data))
+        refused = event.type == "error" and not _is_answered(open_call)
+        begins = not _is_answered(open_call) and str(event.type).startswith("response.")
+        if isinstance(open_call, _Hidden):
+            open_call.answered |= begins
+        else:
+            if begins:
+                open_call.call.answered = self._recorder.clock()
+            open_call.feed(as_event(data))
         if refused or event.type in _LAST_EVENTS:
             self._end_first(event.stream_id)
 
@@ -89,8 +109,13 @@ class _Socket:
         while self._lanes:
             self._end_first(next(iter(self._lanes)), error)
 
-    def _open(self, event: _Event) -> OpenCall:
+    def _open(self, event: _Event) -> OpenCall | _Hidden:
         parent = context.get_current()
+        open_call = _Hidden() if is_suppressed(parent) else self._start(event, parent)
+        self._lanes.setdefault(event.stream_id, deque()).append(open_call)
+        return open_call
+
+    def _start(self, event: _Event, parent: context.Context) -> OpenCall:
         alone = OPENAI.is_alone(None, parent)  # a framework may record these, but no client does
         call = self._recorder.start(
             "responses", self._server, text_of(event.model), parent, alone=alone
@@ -100,7 +125,6 @@ class _Socket:
         open_call = OpenCall(self._recorder, call)
         open_call.reader = StreamReader(DIALECTS["responses"].reply, self._recorder.clock)
         open_call.end_with(self)
-        self._lanes.setdefault(event.stream_id, deque()).append(open_call)
         return open_call
 
     def _end_first(self, stream_id: str | None, error: BaseException | None = None) -> None:
@@ -114,7 +138,9 @@ class _Socket:
     def watch(self, socket: Any) -> None:
         guarded = partial(self._recorder.errors.guarded, "hooks")
 
-        def after_send(open_call: OpenCall | None, _: Any, error: BaseException | None) -> None:
+        def after_send(
+            open_call: OpenCall | _Hidden | None, _: Any, error: BaseException | None
+        ) -> None:
             if open_call and error:
                 open_call.end(error)
 
