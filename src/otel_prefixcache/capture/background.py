@@ -30,7 +30,8 @@ class Background(Generic[Waiting]):
     def give_up(self) -> list[Waiting]:
         with self._lock:
             limit = self._waiting.limit
-            calls, self._waiting.limit = self._waiting.shrink(0), limit
+            calls = self._waiting.shrink(0)
+            self._waiting.limit = limit
             return calls
 
     def count(self, key: str, results: int = 1) -> int:

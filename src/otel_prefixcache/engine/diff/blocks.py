@@ -112,7 +112,7 @@ def slight_edit(earlier: Prompt, at: int, later: Prompt, there: int) -> Change |
     if not earlier.source:
         change = _change_by_print(earlier, at, later, there)
         return change if change in MECHANICAL else None
-    if not (earlier.source and later.source and at < earlier.end and there < later.end):
+    if not (later.source and at < earlier.end and there < later.end):
         return None
     edit = _edit(earlier.source, at, later.source, there)
     if edit.changed_share <= _FEW_WORDS:

@@ -3,7 +3,8 @@
 import json
 import re
 import zlib
-from itertools import islice
+from collections.abc import Iterable
+from itertools import islice, pairwise
 from typing import Any, Final, NamedTuple
 
 import msgspec
@@ -46,7 +47,12 @@ _REACH: Final = 48  # how far around a difference a timestamp or id can stretch
 _WINDOW: Final = 2000  # characters; only so much of a change is taken apart word by word
 _LOOSE_WINDOW: Final = 10 * _WINDOW  # enough to fill one without its spaces
 _WIDEST_LOOK: Final = 100_000  # characters
+_LONGEST_NOTICE: Final = 200  # characters that say that a text was cut
+_CHANCE_MATCH: Final = 16  # characters; unrelated texts may begin or end with fewer alike
+# With no such notice, what went is so many times what took its place, and so many characters more.
+_CUT_FACTOR, _SHORTEST_CUT = 4, 100
 _SAMPLED_ITEMS: Final = 8
+_GLIMPSE: Final = 8  # characters; more may reach past the end of what moved
 _FIRST_LOOK: Final = 256  # items; a search for a difference goes this far, then twice as far
 
 
@@ -128,11 +134,12 @@ def _classify(old: str, new: str, at: int, same_end: int) -> Change:
         return "identifier"
     old_middle, new_middle = old[at : len(old) - same_end], new[at : len(new) - same_end]
     shrank = len(old_middle) > len(new_middle)
-    if shrank and len(new_middle) <= 200 and _CUT_NOTICE.search(new_middle):
+    if shrank and len(new_middle) <= _LONGEST_NOTICE and _CUT_NOTICE.search(new_middle):
         return "truncated"
     if not new_middle:
         return "removed" if same_end or not new else "truncated"
-    if at >= 16 and same_end < 16 and len(old_middle) > 4 * len(new_middle) + 100:
+    only_start_kept = same_end < _CHANCE_MATCH <= at
+    if only_start_kept and len(old_middle) > _CUT_FACTOR * len(new_middle) + _SHORTEST_CUT:
         return "truncated"  # cut short, with some other closing words
     return "edited" if old_middle else "added"
 
@@ -146,12 +153,8 @@ def _same_meaning(old: str, new: str, at: int, same_end: int) -> Change | None:
         return "whitespace"
     if max(len(old), len(new)) <= _WINDOW and (change := _same_json(old, new)):
         return change
-    if _same_without(_SPACES + _NUMBER_SIGNS, old_part, new_part):
-        starts = (
-            _without(_SPACES, part[:_LOOSE_WINDOW])[:_WINDOW] for part in (old_part, new_part)
-        )
-        if _same_numbers(*(each.decode(errors="ignore") for each in starts)):
-            return "number_format"
+    if _respells_numbers(old_part, new_part):
+        return "number_format"
     if _same_items(old_part, new_part):
         return "key_order" if _swaps_keys(old_part, new_part) else "reordered"
     if _unescaped(old_part[: 2 * _REACH], new_part[: 2 * _REACH]):
@@ -180,6 +183,15 @@ def _ends_agree(ignored: bytes, old: str, new: str, width: int) -> bool:
     return a.endswith(b) or b.endswith(a)
 
 
+def _respells_numbers(old: str, new: str) -> bool:
+    ignored = _SPACES + _NUMBER_SIGNS
+    if not _ends_agree(ignored, old, new, _FIRST_LOOK):
+        return False
+    starts = (_without(_SPACES, text[:_LOOSE_WINDOW])[:_WINDOW] for text in (old, new))
+    same = _same_numbers(*(each.decode(errors="ignore") for each in starts))
+    return same and _same_without(ignored, old, new)
+
+
 def _same_items(old: str, new: str) -> bool:
     if len(old) > _WINDOW and not _keeps_sampled_items(old, new):
         return False
@@ -193,11 +205,16 @@ def _same_items(old: str, new: str) -> bool:
 
 
 def _keeps_sampled_items(old: str, new: str) -> bool:
-    """Whether the longest few items around the first difference are anywhere in `new`."""
+    """Whether what first differs, and the longest few items around it, are anywhere in `new`."""
     at = common_prefix(old, new)
+    if (first := _LIST_ITEM.match(old, at, at + _GLIMPSE)) and first[0] not in new:
+        return False
     found = _LIST_ITEM.finditer(old, max(0, at - _REACH), at + _WINDOW)
     items = sorted((each[0] for each in islice(found, 1, _SAMPLED_ITEMS * 3)), key=len)
-    return all(item in new for item in reversed(items[-_SAMPLED_ITEMS:]))
+    if not all(item in new for item in reversed(items[-_SAMPLED_ITEMS:])):
+        return False
+    # Two long texts on one subject have the same words, but not as often.
+    return all(old.count(item) == new.count(item) for item in items[-1:])
 
 
 def _unescaped(old: str, new: str) -> bool:
@@ -211,12 +228,13 @@ def _unescaped(old: str, new: str) -> bool:
 
 def _same_numbers(old: str, new: str) -> bool:
     """The last number of each is left out if a window may have cut it short."""
-    pairs = list(zip(_NUMBER.findall(old), _NUMBER.findall(new), strict=False))
-    if max(len(old), len(new)) >= _WINDOW - _REACH:
-        del pairs[-1:]
-    elif _NUMBER.sub("0", old) != _NUMBER.sub("0", new):
+    pairs: Iterable[tuple[re.Match[str], re.Match[str]]]
+    pairs = zip(_NUMBER.finditer(old), _NUMBER.finditer(new), strict=False)
+    if cut := max(len(old), len(new)) >= _WINDOW - _REACH:
+        pairs = (pair for pair, _ in pairwise(pairs))
+    if any(a[0] != b[0] and _value(a[0]) != _value(b[0]) for a, b in pairs):
         return False
-    return all(a == b or _value(a) == _value(b) for a, b in pairs)
+    return cut or _NUMBER.sub("0", old) == _NUMBER.sub("0", new)
 
 
 def _value(number: str) -> str:

@@ -12,6 +12,7 @@ from otel_prefixcache.model.prompt import DIGEST_BYTES, RESULT, TEXT, Prompt
 _CUTS: Final = bytes.maketrans(b"\x80\n", b"vv")
 _SHORTEST_PIECE: Final = 24  # bytes; shorter ones recur by chance
 _WINDOW: Final = 24_000  # characters from each end of a text that are cut into pieces
+_MOST_CUTS: Final = 1000  # from each end, however short its lines
 _SAMPLES: Final = 8
 TEXT_FORMS: Final = (TEXT, RESULT)
 _EDGE: Final = 64  # characters
@@ -75,7 +76,8 @@ def shared_text(old: str, new: str) -> tuple[int, int]:
     known, pieces = set(_pieces(old, start, len(old) - end)), _pieces(new, start, len(new) - end)
     shared = sum(map(len, filter(known.__contains__, pieces)))
     middle = (len(new) - end - start) * shared // max(1, sum(map(len, pieces)))
-    bytes_per_character = 1 if new.isascii() else len(new.encode()) / len(new)
+    sample = new[:: len(new) // _WINDOW + 1]
+    bytes_per_character = 1 if new.isascii() else len(sample.encode()) / len(sample)
     return int(start * bytes_per_character), int((middle + end) * bytes_per_character)
 
 
@@ -84,5 +86,6 @@ def _pieces(text: str, start: int, stop: int) -> list[bytes]:
         text = text[start : start + _WINDOW] + text[stop - _WINDOW : stop]
     else:
         text = text[start:stop]
-    pieces = text.encode().translate(_CUTS).split(b"v")
+    pieces = text.encode().translate(_CUTS).split(b"v", _MOST_CUTS)
+    pieces += pieces.pop().rsplit(b"v", _MOST_CUTS)[-_MOST_CUTS:]
     return [piece for piece in pieces if len(piece) >= _SHORTEST_PIECE]

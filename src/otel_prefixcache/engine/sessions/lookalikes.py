@@ -4,14 +4,17 @@ from collections import Counter
 from itertools import chain
 from typing import Final, NamedTuple
 
+from msgspec.structs import replace
+
 from otel_prefixcache.engine.diff.blocks import length
-from otel_prefixcache.engine.diff.stretches import TEXT_FORMS, sketch
+from otel_prefixcache.engine.diff.stretches import TEXT_FORMS, first_difference, sketch
 from otel_prefixcache.engine.sessions.keys import frame_key, head_key, scope_of, shape_keys
 from otel_prefixcache.engine.sessions.transcripts import (
     NO_GROWTH,
     SMALL_TRANSCRIPT,
     Growth,
     best_growth,
+    likelihood,
 )
 from otel_prefixcache.model.prompt import Prompt
 from otel_prefixcache.model.state import SessionState
@@ -23,6 +26,7 @@ _WHOLE_BLOCKS: Final = 2  # other texts, which are found only if they are the sa
 _SHORTEST_WHOLE: Final = 2000  # bytes
 _LONGEST_OPENING: Final = 12  # blocks; a history with more is no template or lone transcript
 _MOST_SIMILAR: Final = 3
+_LONG_TEXT: Final = 32_000  # bytes
 
 
 class Lookalikes(NamedTuple):
@@ -48,9 +52,33 @@ def find_lookalikes(store: MemoryStore, prompt: Prompt, name: str | None) -> Loo
     sought = texts if with_head else [head_key(prompt), *texts, *shapes]
     matches = Counter(chain(*(store.branches(key, _MOST_SIMILAR) for key in store.known(sought))))
     similar = list(store.states(branch for branch, _ in matches.most_common(_MOST_SIMILAR)))
+    similar = _with_one_long_text(similar, prompt, matches, name)
     small = [same_head] if same_head and _is_small(same_head.latest.prompt) else []
     grown = best_growth((state for state in similar + small if state.name == name), prompt)
     return Lookalikes(same_head, one_shot, similar, (*shapes, *texts), grown)
+
+
+def _with_one_long_text(
+    similar: list[SessionState], prompt: Prompt, matches: Counter[int], name: str | None
+) -> list[SessionState]:
+    """Comparing a text means decoding it again, so only the likeliest long one stays."""
+    long = {
+        state.branch: state
+        for state in similar
+        if _differs_in_long_text(state.latest.prompt, prompt)
+    }
+    if len(long) < 2:
+        return similar
+    most = max(map(matches.__getitem__, long))
+    close = [state for state in long.values() if 2 * matches[state.branch] > most]
+    best = max(close, key=lambda state: (state.name == name, *likelihood(state, prompt)))
+    best = replace(best, variants=max(state.variants for state in close))
+    return [best, *(state for state in similar if state.branch not in long)]
+
+
+def _differs_in_long_text(old: Prompt, new: Prompt) -> bool:
+    at = first_difference(old, new)
+    return bool(old.source) and at < min(old.end, new.end) and old.row(at).size > _LONG_TEXT
 
 
 def _is_small(prompt: Prompt) -> bool:

@@ -31,6 +31,19 @@ def best_growth(states: Iterable[SessionState], prompt: Prompt) -> Growth:
     return max(found, key=lambda each: (bool(each.state), each.kept), default=NO_GROWTH)
 
 
+def likelihood(state: SessionState, prompt: Prompt) -> tuple[bool, int]:
+    """Ranks the states whose transcript this may be, without decoding their texts.
+
+    First whether it ends with their reply, then how many bytes the requests begin with alike.
+    """
+    old = state.latest.prompt
+    if not (old.source and prompt.source):
+        return False, 0
+    ending = prompt.source.block(first_difference(old, prompt)).text()[-SEARCHED:]
+    quoted = is_quoted(state.reply, phrases_in(ending))
+    return quoted, common_prefix(old.source.body, prompt.source.body)
+
+
 def growth(state: SessionState, prompt: Prompt) -> Growth:
     old = state.latest.prompt
     at = first_difference(old, prompt)

@@ -7,10 +7,10 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from otel_prefixcache.engine.diff.blocks import slight_edit
+from otel_prefixcache.engine.diff.blocks import same_head, slight_edit
 from otel_prefixcache.engine.diff.changes import MECHANICAL
 from otel_prefixcache.engine.diff.comparison import Comparison, compare_prompts
-from otel_prefixcache.engine.diff.heads import head_edits
+from otel_prefixcache.engine.diff.heads import differ_by_accident
 from otel_prefixcache.engine.diff.stretches import Stretch
 from otel_prefixcache.engine.sessions.lookalikes import Lookalikes
 from otel_prefixcache.engine.sessions.textless import stretch_since
@@ -63,7 +63,8 @@ def against_lookalikes(
         if earlier.prompt.server_side or not same_examples(earlier.prompt, sent.prompt):
             continue
         variant = replace(state, variants=like.variants + 1, habits=like.habits)
-        if not lookalikes.same_head and _differs_by_accident(earlier.prompt, sent.prompt):
+        moved = not (lookalikes.same_head or same_head(earlier.prompt, sent.prompt))
+        if moved and differ_by_accident(earlier.prompt, sent.prompt):
             return variant, _after_an_accident(like, state, rules)
         if not _has_unread(sent, rules) or not _is_recent(earlier, sent, rules, one_shot=True):
             continue
@@ -82,12 +83,6 @@ def _after_an_accident(like: SessionState, state: SessionState, rules: Rules) ->
     if found and found[1].reusable.count >= head.reusable.count + _shortest(rules):
         return found[1]
     return head
-
-
-def _differs_by_accident(earlier: Prompt, later: Prompt) -> bool:
-    edits = head_edits(earlier, later)
-    moved = earlier.digests_of(0, earlier.opening) != later.digests_of(0, later.opening)
-    return moved and edits is not None and MECHANICAL.issuperset(edits)
 
 
 def _shortest(rules: Rules) -> int:
