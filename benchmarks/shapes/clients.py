@@ -1,92 +1,119 @@
-"""Sends a prompt through each library, to the simulated provider."""
+"""Each way to send a prompt to the simulated provider.
 
-import base64
-import random
+A route is a context manager. It gives a function of a call's arguments, and of whether they ask
+for a stream, that reads the whole reply.
+"""
 
-from benchmarks.shapes.catalogue import prose
+import asyncio
+import json
+from collections import deque
+from contextlib import contextmanager
 
-_MARKER = {"cache_control": {"type": "ephemeral"}}
-_CACHE_POINT = {"cachePoint": {"type": "default"}}
-_SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
+import aiohttp
+import httpx
+import requests
 
+from benchmarks.shapes import prompts
 
-def _tools(prompt):
-    tools = [(f"tool_{n}", prose(n, 400)) for n in range(prompt.tools)]
-    if prompt.tool_order is not None:
-        random.Random(prompt.tool_order).shuffle(tools)
-    return tools
-
-
-def _turns(prompt, assistant="assistant"):
-    return [(("user", assistant)[n % 2], text) for n, text in enumerate(prompt.texts)]
+ROUTES = {}  # each with the function that makes its arguments
+_KEY = {"authorization": "Bearer unused"}
 
 
-def _given(**arguments):
-    return {name: value for name, value in arguments.items() if value}
+def route(name, arguments_of):
+    def register(function):
+        ROUTES[name] = contextmanager(function), arguments_of
+        return function
+
+    return register
 
 
-def _messages(prompt):
-    messages = [{"role": r, "content": [{"type": "text", "text": t}]} for r, t in _turns(prompt)]
-    messages[-1]["content"][0] |= _MARKER
-    if prompt.file:
-        data = base64.b64encode(prompt.file).decode()
-        source = {"type": "base64", "media_type": "application/pdf", "data": data}
-        messages[0]["content"].insert(0, {"type": "document", "source": source})
-    return _given(
-        model="claude-sonnet-5-5",
-        max_tokens=100,
-        system=prompt.system and [{"type": "text", "text": prompt.system} | _MARKER],
-        tools=[{"name": n, "description": d, "input_schema": _SCHEMA} for n, d in _tools(prompt)],
-        messages=messages,
-    )
+def _sdk(create, stream=None):
+    def send(arguments, streamed):
+        reply = (stream or create if streamed else create)(**arguments)
+        if streamed:
+            deque(reply, 0)
+
+    return send
 
 
-def _chat(prompt):
-    messages = [{"role": role, "content": text} for role, text in _turns(prompt)]
-    if prompt.file:
-        file = {"type": "file", "file": {"file_data": base64.b64encode(prompt.file).decode()}}
-        messages[0]["content"] = [file, {"type": "text", "text": prompt.texts[0]}]
-    functions = [{"name": n, "description": d, "parameters": _SCHEMA} for n, d in _tools(prompt)]
-    return _given(
-        model="gpt-4.1",
-        tools=[{"type": "function", "function": function} for function in functions],
-        messages=[{"role": "system", "content": prompt.system}, *messages],
-    )
+@route("anthropic", prompts.messages)
+def _anthropic(provider):
+    yield _sdk(provider.anthropic().messages.create)
 
 
-def _converse(prompt):
-    messages = [{"role": role, "content": [{"text": text}]} for role, text in _turns(prompt)]
-    messages[-1]["content"].append(_CACHE_POINT)
-    if prompt.file:
-        document = {"format": "pdf", "name": "file", "source": {"bytes": prompt.file}}
-        messages[0]["content"].insert(0, {"document": document})
-    specs = [
-        {"toolSpec": {"name": name, "description": about, "inputSchema": {"json": _SCHEMA}}}
-        for name, about in _tools(prompt)
-    ]
-    return _given(
-        modelId="us.anthropic.claude-sonnet-4-6",
-        system=prompt.system and [{"text": prompt.system}, _CACHE_POINT],
-        toolConfig=specs and {"tools": specs},
-        messages=messages,
-    )
+@route("openai", prompts.chat)
+def _chat(provider):
+    yield _sdk(provider.openai().chat.completions.create)
 
 
-def _gemini(prompt):
-    contents = [{"role": r, "parts": [{"text": t}]} for r, t in _turns(prompt, "model")]
-    if prompt.file:
-        inline = {"mime_type": "application/pdf", "data": prompt.file}
-        contents[0]["parts"].insert(0, {"inline_data": inline})
-    declared = [{"name": n, "description": d, "parameters": _SCHEMA} for n, d in _tools(prompt)]
-    tools = declared and [{"function_declarations": declared}]
-    config = _given(system_instruction=prompt.system, tools=tools)
-    return {"model": "gemini-2.5-flash", "contents": contents, "config": config}
+@route("openai-responses", prompts.responses)
+def _responses(provider):
+    yield _sdk(provider.openai().responses.create)
 
 
-# For each library: its client, the method to call, and a prompt as that method's arguments.
-ROUTES = {
-    "anthropic": (lambda p: p.anthropic(), lambda client: client.messages.create, _messages),
-    "openai": (lambda p: p.openai(), lambda client: client.chat.completions.create, _chat),
-    "boto3": (lambda p: p.bedrock(), lambda client: client.converse, _converse),
-    "google-genai": (lambda p: p.gemini(), lambda client: client.models.generate_content, _gemini),
-}
+@route("boto3", prompts.converse)
+def _boto3(provider):
+    client = provider.bedrock()
+    yield _sdk(client.converse, lambda **given: client.converse_stream(**given)["stream"])
+
+
+@route("google-genai", prompts.generate_content)
+def _generate_content(provider):
+    with provider.gemini() as client:
+        yield _sdk(client.models.generate_content, client.models.generate_content_stream)
+
+
+# With no SDK, next to all of a call's work is the socket's and the JSON's, so these have both.
+
+
+def _parse(line):
+    if line.startswith(b"data: {"):
+        json.loads(line[6:])
+
+
+@route("httpx", prompts.interactions)
+def _httpx(provider):
+    def send(body, streamed):
+        with client.stream("POST", "/v1beta/interactions", json=body) as response:
+            if streamed:
+                deque((_parse(line.encode()) for line in response.iter_lines()), 0)
+            else:
+                json.loads(response.read())
+
+    with (
+        provider.serve() as url,
+        httpx.Client(base_url=url, headers=_KEY, trust_env=False) as client,
+    ):
+        yield send
+
+
+@route("requests", prompts.chat)
+def _requests(provider):
+    def send(body, streamed):
+        with client.post(f"{url}/v1/chat/completions", json=body, stream=streamed) as response:
+            deque(map(_parse, response.iter_lines()), 0) if streamed else response.json()
+
+    with provider.serve() as url, requests.Session() as client:
+        client.headers.update(_KEY)
+        client.trust_env = False
+        yield send
+
+
+@route("aiohttp", prompts.messages)
+def _aiohttp(provider):
+    async def connect():
+        return aiohttp.ClientSession(url, headers=_KEY, read_bufsize=2**24)
+
+    async def send(body, streamed):
+        async with client.post("/v1/messages", json=body) as response:
+            if not streamed:
+                await response.json()
+            async for line in response.content:
+                _parse(line)
+
+    with provider.serve() as url, asyncio.Runner() as runner:
+        client = runner.run(connect())
+        try:  # unlike `runner.run`, this passes the caller's context on
+            yield lambda *given: runner.get_loop().run_until_complete(send(*given))
+        finally:
+            runner.run(client.close())
