@@ -7,6 +7,7 @@ import pytest
 from otel_prefixcache.engine.diff.changes import compare_text
 from otel_prefixcache.engine.diff.stretches import shared_text
 from otel_prefixcache.engine.sessions.lookalikes import find_lookalikes
+from otel_prefixcache.wire import read_prompt
 from tests.engine.calls import RULES, Calls, exchange, user
 from tests.engine.test_limits_of_the_diff import limit
 from tests.support.callers import words
@@ -87,3 +88,24 @@ def test_a_cut_takes_far_more_than_it_leaves_in_its_place(gone, come):
     start = words("text", 20)
     change = compare_text("", start + "?" * gone, start + "#" * come).change
     assert change == ("truncated" if (gone, come) in ((150, 1), (1000, 200)) else "edited")
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("荷物" * 5000, True),
+        ("荷物" * 3000, False),
+        ("\n" * 10_000, False),
+        ("é" + "e" * 10_000, False),
+    ],
+    ids=["escaped", "short", "ascii", "few escapes"],
+)
+def test_a_stored_request_keeps_a_text_that_is_slow_to_decode_and_counts_it(text, kept):
+    call = exchange([user(text), user(words("more", 50))])
+    early, late = (read_prompt("chat", call.request).source for _ in range(2))
+    first = early.block(0)
+    assert (early.size >= len(call.request) + 2 * len(text)) == kept
+    assert (early.block(0) is first) == kept
+    assert (early.block(0).text(), early.block(1).text()) == (text, words("more", 50))
+    assert late.size == len(call.request)
+    assert late.block(0) is not late.block(0)

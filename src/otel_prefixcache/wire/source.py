@@ -1,5 +1,8 @@
 """Finds a prompt's blocks again in the bytes of its request."""
 
+from sys import getsizeof
+from typing import Final
+
 from msgspec import Raw, Struct
 
 from otel_prefixcache.model.prompt import ROLES, ROW_BYTES, TOOL, column
@@ -8,6 +11,8 @@ from otel_prefixcache.wire.blocks import Part, WireBlock, decode, parsed
 from otel_prefixcache.wire.dialect import Aside, RequestFormat
 from otel_prefixcache.wire.fields import Split, items_of, setting_values, small_fields, split
 from otel_prefixcache.wire.spelling import camel_case
+
+_LONG_TEXT: Final = 8000  # characters
 
 
 class Layout(Struct, frozen=True, gc=False):
@@ -18,26 +23,43 @@ class Layout(Struct, frozen=True, gc=False):
     gap: int  # bytes between one message and the next
 
 
-class RequestBody(Struct, frozen=True, eq=False, gc=False):
+class RequestBody(Struct, eq=False, gc=False):
     format: RequestFormat
     body: bytes
     rows: bytes  # the whole prompt's
     head_bytes: int  # of those rows, the envelope's
     layout: Layout | None = None
     other_fields: Split | None = None  # with a layout, if they are views of `body` and not copies
+    # A block that its own call had to look at, as the next call that misses there will again.
+    _kept: tuple[int, WireBlock] | None = None
+    _size: int | None = None
 
     __repr__ = object.__repr__  # an error tracker that shows locals must not get the body
 
     @property
     def size(self) -> int:
-        return len(self.body)
+        """What it keeps alive. Once a store has asked, it keeps no more."""
+        if self._size is None:
+            self._size = len(self.body) + (getsizeof(self._kept[1].text()) if self._kept else 0)
+        return self._size
 
     @once_per_call
     def block(self, index: int) -> WireBlock:
+        if self._kept and self._kept[0] == index:
+            return self._kept[1]
         in_head = index < self.head_bytes // ROW_BYTES
         path, part = self._in_head(index) if in_head else self._in_messages(index)
         vocabulary = self.format.vocabulary
-        return WireBlock(path, vocabulary.without_credentials(part.value), vocabulary)
+        block = WireBlock(path, vocabulary.without_credentials(part.value), vocabulary)
+        if self._size is None and not self._kept and self._is_worth_keeping(part.value):
+            self._kept = index, block
+        return block
+
+    def _is_worth_keeping(self, value: object) -> bool:
+        """Text sent as `\\u` escapes is slow to decode, and then takes a third of the room."""
+        text, _ = self.format.vocabulary.lone_text(value) or ("", "")
+        is_long = len(text) >= _LONG_TEXT and not text.isascii()
+        return is_long and 2 * getsizeof(text) <= len(self.body)
 
     def setting(self, path: str) -> str | None:
         others, format = self._fields().others, self.format
