@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 
 from otel_prefixcache.engine.verdict.causes import CAUSES
 from otel_prefixcache.engine.verdict.rules import BUILT_IN, Rules
+from otel_prefixcache.report.advice import NAMES, ROWS
 from otel_prefixcache.telemetry.names import METRICS
 
 PAGES = sorted(Path(__file__).parent.glob("*.md"))
@@ -49,8 +50,22 @@ def _metrics():
     return _table(["Metric", "Kind", "Meaning", "Labels"], rows)
 
 
+def _advice():
+    rows = [
+        [
+            NAMES[row.framework],
+            ", ".join(f"`{cause}`" for cause in row.causes)
+            + (f" ({row.change})" if row.change else ""),
+            row.models,
+            row.advice,
+        ]
+        for row in ROWS
+    ]
+    return _table(["Framework", "Cause", "Models", "Fix"], rows)
+
+
 def regenerated(text):
-    sections = {"causes": _causes, "rules": _rules, "metrics": _metrics}
+    sections = {"causes": _causes, "rules": _rules, "metrics": _metrics, "advice": _advice}
     return _SECTION.sub(lambda found: f"{found[1]}\n{sections[found[2]]()}\n\n{found[3]}", text)
 
 

@@ -18,12 +18,12 @@ from benchmarks.fuzz.damage import Exchange, damage
 from otel_prefixcache.testing import SimulatedProvider
 from tests.calls.harness import instrumented
 from tests.support.agents import FLAVOURS, Agent
+from tests.support.providers import mock_sdk
 
 
 def client_of(package, respond):
-    http = httpx2.Client(transport=httpx2.MockTransport(respond), trust_env=False)
     kind = anthropic.Anthropic if package is anthropic else openai.OpenAI
-    return kind(api_key="unused", base_url="http://127.0.0.1", http_client=http, max_retries=0)
+    return mock_sdk(kind, respond, max_retries=0)
 
 
 def record(flavour, streamed):

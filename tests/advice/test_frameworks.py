@@ -9,7 +9,6 @@ from typing import NamedTuple
 import pytest
 
 from otel_prefixcache.report.advice import NAMES, ROWS
-from tests.frameworks.conftest import NO_PHONE_HOME
 from tests.support.programs import child_env, run
 from tests.support.venvs import cached_venv
 
@@ -18,18 +17,16 @@ TOGETHER = [
     *("strands-agents[anthropic]", "agno", "litellm", "langchain", "langchain-anthropic"),
     *("pydantic-ai-slim[anthropic]", "smolagents", "langchain-aws", "ipykernel"),
 ]
-ENV = NO_PHONE_HOME | {
+ENV = {
     "ANTHROPIC_API_KEY": "unused",
     "AGNO_TELEMETRY": "false",
     "CREWAI_DISABLE_TELEMETRY": "true",
     "CREWAI_DISABLE_VERSION_CHECK": "true",
     "CREWAI_TRACING_ENABLED": "false",
     "CREWAI_TESTING": "true",  # or a first run offers to upload its trace
-    "HF_HUB_OFFLINE": "1",
     "AWS_ACCESS_KEY_ID": "unused",
     "AWS_SECRET_ACCESS_KEY": "unused",
     "AWS_DEFAULT_REGION": "us-east-1",
-    "AWS_EC2_METADATA_DISABLED": "true",
 }
 
 

@@ -4,8 +4,7 @@ import pytest
 
 from otel_prefixcache.engine.verdict.causes import CAUSES
 from otel_prefixcache.model.turn import SourceLine
-from otel_prefixcache.report.advice import NAMES, ROWS, advice_for
-from tests.support.programs import ROOT
+from otel_prefixcache.report.advice import advice_for
 
 
 @pytest.mark.parametrize(
@@ -29,14 +28,3 @@ def test_the_general_advice_stays_where_no_setting_would_help(call):
 def test_claude_is_known_by_a_clouds_name_for_it():
     advice = advice_for("no_breakpoint", "strands", model="us.anthropic.claude-sonnet-4-6")
     assert "cache_config" in advice
-
-
-def test_the_manual_holds_the_table():
-    lines = [
-        f"| {NAMES[row.framework]} | {', '.join(f'`{cause}`' for cause in row.causes)}"
-        f"{f' ({row.change})' if row.change else ''} | {row.models} "
-        f"| {row.advice} |"
-        for row in ROWS
-    ]
-    manual = (ROOT / "docs" / "frameworks.md").read_text(encoding="utf-8").splitlines()
-    assert [line for line in manual if line.startswith("| ")][1:] == lines

@@ -11,7 +11,6 @@ from tests.calls.server import ScriptedServer  # noqa: E402
 def server():
     with ScriptedServer() as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture(params=ALL_APIS, ids=lambda api: api.name)

@@ -4,9 +4,12 @@ import asyncio
 import gc
 from contextlib import contextmanager
 
+import anthropic
+import openai
 import pydantic
 from opentelemetry.sdk.trace import SpanProcessor
 
+from otel_prefixcache.telemetry import observers
 from tests.calls.apis import TOKENS
 from tests.calls.styles import entered
 from tests.conftest import Telemetry
@@ -102,3 +105,20 @@ class Caller:
         assert recording.total("prefixcache.turns") == calls
         recording.outcome = bare
         return recording
+
+
+def sdk_members():
+    classes = ("BaseClient", "SyncAPIClient", "AsyncAPIClient")
+    modules = (anthropic._base_client, openai._base_client)
+    return [dict(vars(getattr(module, name))) for module in modules for name in classes]
+
+
+@contextmanager
+def observing():
+    """Yields a list that gains what observers are told of each call."""
+    seen = []
+    stop = observers.subscribe(seen.append)
+    try:
+        yield seen
+    finally:
+        stop()

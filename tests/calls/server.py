@@ -84,6 +84,10 @@ class ScriptedServer(ThreadingHTTPServer):
         self.script()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
     def script(self, *answers):
         """Start afresh with these answers, or functions of a request. The last one repeats."""
         self.answers = list(answers)

@@ -12,7 +12,7 @@ from tests.calls.apis import CHAT, MAIN_APIS, MESSAGES, TOKENS
 from tests.calls.harness import Caller, describe, instrumented, tokens_of
 from tests.calls.server import Answer, document, events
 from tests.calls.styles import result
-from tests.support.programs import child_env, run
+from tests.support.programs import child_env, pointed_at, run
 
 each_api = pytest.mark.parametrize("api", MAIN_APIS, ids=lambda api: api.name)
 
@@ -208,13 +208,7 @@ def test_an_sdk_whose_internals_have_moved(server, tmp_path, sdk, old, new):
     server.script(
         lambda request: (MESSAGES if "messages" in request.path else CHAT).answer(request)
     )
-    env = child_env(
-        ANTHROPIC_BASE_URL=server.url,
-        ANTHROPIC_API_KEY="unused",
-        OPENAI_BASE_URL=server.url,
-        OPENAI_API_KEY="unused",
-        OTEL_PREFIXCACHE_STRICT="false",
-    )
+    env = child_env(**pointed_at(server.url), OTEL_PREFIXCACHE_STRICT="false")
     done = run(sys.executable, "-c", MOVED_SDK, sdk, old, new, tmp_path, env=env)
 
     *replies, spans = done.stdout.splitlines()

@@ -9,6 +9,7 @@ from tests.calls import styles
 from tests.calls.apis import CHAT, MESSAGES, PLACE, RESPONSES, chunk, event
 from tests.calls.harness import instrumented
 from tests.calls.server import Answer, events
+from tests.support.providers import LOOPBACK, mock_http
 
 
 def block(**content):
@@ -66,10 +67,8 @@ PAUSE = 0.02
 
 def span_of(api, stream):
     headers = {"content-type": "text/event-stream"}
-    transport = httpx2.MockTransport(
-        lambda _: httpx2.Response(200, headers=headers, content=stream)
-    )
-    client = api.client("http://127.0.0.1", http_client=httpx2.Client(transport=transport))
+    http = mock_http(lambda _: httpx2.Response(200, headers=headers, content=stream))
+    client = api.client(LOOPBACK, http_client=http)
     with instrumented() as recording:
         list(api.resource(client).create(**api.streamed_request))
     return recording.span

@@ -11,6 +11,7 @@ from tests.calls import styles
 from tests.calls.apis import MAIN_APIS, TOKENS
 from tests.calls.harness import instrumented, tokens_of
 from tests.calls.server import Answer, events
+from tests.support.providers import LOOPBACK, mock_http
 
 pytestmark = pytest.mark.parametrize("api", MAIN_APIS, ids=lambda api: api.name)
 
@@ -55,10 +56,8 @@ def read_in_chunks(api, ways):
     ways = list(ways)
     pending = iter(ways)
     headers = {"content-type": "text/event-stream"}
-    transport = httpx2.MockTransport(
-        lambda _: httpx2.Response(200, headers=headers, content=iter(next(pending)))
-    )
-    client = api.client("http://127.0.0.1", http_client=httpx2.Client(transport=transport))
+    http = mock_http(lambda _: httpx2.Response(200, headers=headers, content=iter(next(pending))))
+    client = api.client(LOOPBACK, http_client=http)
     with instrumented() as recording:
         for _ in ways:
             with api.resource(client).with_streaming_response.create(

@@ -3,11 +3,7 @@
 import asyncio
 import logging
 import sys
-import sysconfig
-from pathlib import Path
 
-import anthropic._base_client
-import openai._base_client
 import pytest
 from opentelemetry import context, trace
 from opentelemetry.instrumentation.utils import suppress_instrumentation
@@ -15,17 +11,11 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 from otel_prefixcache import PrefixCacheInstrumentor
 from tests.calls import styles
 from tests.calls.apis import CHAT, MESSAGES, TOKENS
-from tests.calls.harness import instrumented, tokens_of
+from tests.calls.harness import instrumented, sdk_members, tokens_of
 from tests.calls.server import HANG, document, events
 from tests.calls.styles import drain, entered, result, take
 from tests.support.otlp import OtlpReceiver
-from tests.support.programs import child_env, run
-
-
-def sdk_members():
-    classes = ("BaseClient", "SyncAPIClient", "AsyncAPIClient")
-    modules = (anthropic._base_client, openai._base_client)
-    return [dict(vars(getattr(module, name))) for module in modules for name in classes]
+from tests.support.programs import LAUNCHER, child_env, pointed_at, run
 
 
 def test_a_client_made_before_during_and_after(caller):
@@ -171,9 +161,8 @@ next(stream)
 
 def test_a_stream_still_open_at_exit_is_exported(server):
     server.script(events(*CHAT.opening, *CHAT.tokens, HANG))
-    launcher = Path(sysconfig.get_path("scripts"), "opentelemetry-instrument")
     with OtlpReceiver() as otlp:
-        env = child_env(OPENAI_BASE_URL=server.url, OPENAI_API_KEY="unused", **otlp.env)
-        done = run(launcher, sys.executable, "-c", OPEN_AT_EXIT, env=env)
+        env = child_env(**pointed_at(server.url), **otlp.env)
+        done = run(LAUNCHER, sys.executable, "-c", OPEN_AT_EXIT, env=env)
     assert done.stderr == ""
     assert [span.name for span in otlp.spans()] == ["chat gpt-5.6"]

@@ -6,6 +6,7 @@ import pytest
 
 from otel_prefixcache.testing import SimulatedProvider
 from tests.calls.harness import instrumented
+from tests.support.providers import mock_http
 
 
 def second_turn(second_system, *, reaches, retried_by):
@@ -20,10 +21,7 @@ def second_turn(second_system, *, reaches, retried_by):
             inner.handle_request(request).read()
         return httpx2.Response(504, json={}, headers={"retry-after-ms": "1"})
 
-    client = provider.anthropic(
-        http_client=httpx2.Client(transport=httpx2.MockTransport(answer)),
-        max_retries=int(retried_by == "sdk"),
-    )
+    client = provider.anthropic(http_client=mock_http(answer), max_retries=int(retried_by == "sdk"))
     history = []
 
     def ask(system):

@@ -13,15 +13,15 @@ from otel_prefixcache.cli.run.events import Event
 from otel_prefixcache.cli.run.watch import watch
 from otel_prefixcache.report.summary import summarise
 from otel_prefixcache.settings import Settings
-from otel_prefixcache.testing import SimulatedProvider
 from tests.captures.recorders import KEY, causes, har, outline, play, recording_client
 from tests.support.agents import FLAVOURS, Agent
+from tests.support.providers import instant_provider
 
 
 @pytest.mark.parametrize("flavour", FLAVOURS[:3], ids=str)
 @pytest.mark.parametrize(("stream", "serializer"), [(True, "yaml"), (False, "json")])
 def test_a_captured_run_gives_the_findings_of_the_live_one(report, flavour, stream, serializer):
-    provider = SimulatedProvider(base_ttft=0, seconds_per_input_token=0, seconds_per_output_token=0)
+    provider = instant_provider()
     analysis, calls, cassette = Analysis(Settings()), [], report.folder / "cassette"
     agent = Agent(provider, flavour, stream=stream)
     stop = watch(lambda seen: analysis.take(Event.of(seen)))

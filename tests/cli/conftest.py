@@ -1,13 +1,9 @@
 import signal
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support.programs import child_env
-
-COMMAND = Path(sys.executable).with_name("otel-prefixcache")
+from tests.support.programs import BIN, child_env
 
 
 def hear_ctrl_c():
@@ -23,7 +19,7 @@ def start(tmp_path):
     def start(*arguments, env=None, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = subprocess.Popen(
-            [COMMAND, *arguments],
+            [BIN / "otel-prefixcache", *arguments],
             env=child_env(COLUMNS="80", NO_COLOR="1", **env or {}),
             cwd=tmp_path,
             text=True,

@@ -3,11 +3,11 @@ import os
 import re
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
-from otel_prefixcache.testing import SimulatedProvider
+from tests.support.programs import LAUNCHER, pointed_at
+from tests.support.providers import instant_provider
 
 PYTHON = sys.executable
 AGENT = """\
@@ -30,8 +30,8 @@ def talk(turns=2, stable=False):
 @pytest.fixture
 def served(tmp_path):
     (tmp_path / "agent.py").write_text(AGENT)
-    with SimulatedProvider(base_ttft=0, seconds_per_input_token=0).serve() as url:
-        yield {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "unused"}
+    with instant_provider().serve() as url:
+        yield pointed_at(url)
 
 
 def python(code):
@@ -203,9 +203,8 @@ agent.talk()
 
 
 def test_it_works_around_opentelemetry_instrument(cli, served):
-    launcher = Path(PYTHON).with_name("opentelemetry-instrument")
     env = served | {f"OTEL_{kind}_EXPORTER": "none" for kind in ("TRACES", "METRICS", "LOGS")}
-    done = cli("run", "--", launcher, PYTHON, "-c", "import agent; agent.talk()", env=env)
+    done = cli("run", "--", LAUNCHER, PYTHON, "-c", "import agent; agent.talk()", env=env)
     assert "1 session, 2 turns" in done.stderr
 
 

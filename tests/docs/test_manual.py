@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 from typing import get_args
@@ -14,8 +13,8 @@ from docs.tables import PAGES, regenerated
 from otel_prefixcache.model import breaks, turn
 from otel_prefixcache.settings import PREFIX, Settings
 from otel_prefixcache.telemetry import names
+from tests.support.programs import ROOT, run
 
-ROOT = Path(__file__).parents[2]
 TEXTS = {page: page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *PAGES)}
 EXAMPLES = {
     f"{page.name}-{number}": code
@@ -72,10 +71,7 @@ def test_examples_run(name, tmp_path):
     path = tmp_path / "test_example.py"
     path.write_text(EXAMPLES[name], encoding="utf-8")
     runner = ["-m", "pytest"] if "def test_" in EXAMPLES[name] else []
-    run = subprocess.run(
-        [sys.executable, *runner, path], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert run.returncode == 0, run.stdout + run.stderr
+    run(sys.executable, *runner, path, cwd=tmp_path)
 
 
 def test_example_settings_are_accepted(monkeypatch):

@@ -1,15 +1,15 @@
 """The garbage collector may run while its thread holds a lock that ending a span needs."""
 
 import gc
-import time
 
-import httpx2
 import openai
 from opentelemetry.sdk.metrics import MeterProvider
 
 from otel_prefixcache.capture import finalizers
 from otel_prefixcache.telemetry.metrics import metrics_for
-from tests.surfaces.replies import LOOPBACK, response, response_events, sse
+from tests.support.programs import wait_until
+from tests.support.providers import mock_sdk
+from tests.surfaces.replies import response, response_events, sse
 
 
 def test_a_collection_waits_once_however_many_streams_it_ends(telemetry, monkeypatch):
@@ -20,17 +20,13 @@ def test_a_collection_waits_once_however_many_streams_it_ends(telemetry, monkeyp
         return run_aside(finish, seconds)
 
     monkeypatch.setattr(finalizers, "run_aside", noting)
-    transport = httpx2.MockTransport(lambda _: sse(response_events(response())))
-    http = httpx2.Client(transport=transport)
-    client = openai.OpenAI(api_key="dummy", base_url=LOOPBACK, http_client=http)
+    client = mock_sdk(openai.OpenAI, lambda _: sse(response_events(response())))
     cycle = [client.responses.create(model="gpt-4o", input="Hi", stream=True) for _ in range(8)]
     cycle.append(cycle)
     with telemetry.exporter._lock:
         del cycle
         gc.collect()
-    deadline = time.monotonic() + 10
-    while len(telemetry.spans) < 8 and time.monotonic() < deadline:
-        time.sleep(0.01)
+    wait_until(lambda: len(telemetry.spans) >= 8, 10)
     assert (len(telemetry.spans), len(waits), sum(map(bool, waits))) == (8, 8, 1)
 
 

@@ -3,7 +3,6 @@
 import socket
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
@@ -14,7 +13,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from otel_prefixcache.testing import SimulatedProvider
 from tests.load import workers
 from tests.support.agents import CLAUDE, Agent
-from tests.support.programs import child_env, run
+from tests.support.programs import LAUNCHER, child_env, pointed_at, run
+from tests.support.providers import instant_provider
 
 
 class Stuck:
@@ -64,20 +64,18 @@ def test_calls_go_on_while_both_exporters_hang(telemetry):
 )
 def test_a_program_with_workers_ends_as_usual(collector, protocol):
     """The program checks its own results, and our flush in its workers must not hold it up."""
-    provider = SimulatedProvider(base_ttft=0)
+    provider = instant_provider()
     with provider.serve() as url, socket.socket() as port:
         port.bind(("127.0.0.1", 0))
         if collector == "silent":
             port.listen(64)
         env = child_env(
-            OPENAI_BASE_URL=f"{url}/v1",
-            OPENAI_API_KEY="unused",
+            **pointed_at(url),
             OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{port.getsockname()[1]}",
             OTEL_EXPORTER_OTLP_PROTOCOL=protocol,
             OTEL_EXPORTER_OTLP_TIMEOUT="1",
             OTEL_PREFIXCACHE_STRICT="false",
         )
-        launcher = Path(sys.executable).with_name("opentelemetry-instrument")
         program = workers.__file__, "with_a_terminated_pool", "spawn"
-        run(launcher, sys.executable, *program, env=env, timeout=120)
+        run(LAUNCHER, sys.executable, *program, env=env, timeout=120)
     assert len(provider.calls) == (workers.WORKERS + 2) * workers.TURNS

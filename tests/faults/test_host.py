@@ -13,8 +13,7 @@ import wrapt
 from otel_prefixcache.engine import core
 from otel_prefixcache.telemetry import observers
 from otel_prefixcache.testing import PrefixGuard, SimulatedProvider
-from tests.calls.harness import instrumented
-from tests.calls.test_lifecycle import sdk_members
+from tests.calls.harness import instrumented, sdk_members
 from tests.support.programs import child_env, run
 
 

@@ -23,6 +23,7 @@ from tests.faults.injection import file_of, strike_each
 from tests.routes.clients import AIOHTTP, HTTPX, REQUESTS
 from tests.routes.test_bedrock import STYLES, converse, converse_stream, invoke_with_a_file
 from tests.support.agents import FLAVOURS, Agent
+from tests.support.providers import answering, endpoint_of
 from tests.surfaces.replies import in_pieces, message, response, response_events, sse
 from tests.surfaces.test_websocket import base_url as base_url
 
@@ -53,7 +54,7 @@ def application(flavour, requests):
     async def main():
         for number, request in enumerate([requests[0], *requests]):
             client = clients[number // 2 % 2]
-            api = client.chat.completions if flavour.api == "chat" else getattr(client, flavour.api)
+            api = endpoint_of(client, flavour.api)
             try:
                 reply = await result(api.create(**request))
                 seen.append(await drain(reply) if request["stream"] else reply)
@@ -75,15 +76,14 @@ def other_ways_to_a_result(socket_url):
     events = b"".join(b"data: %s\n\n" % json.dumps(e).encode() for e in response_events(response()))
     zipped = {"content-type": "text/event-stream", "content-encoding": "gzip"}
     replies = [
-        httpx2.Response(200, json=response(status="queued", background=True)),
-        httpx2.Response(200, json=response(background=True)),
-        httpx2.Response(200, json=response("resp_2", background=True)),
+        response(status="queued", background=True),
+        response(background=True),
+        response("resp_2", background=True),
         in_pieces(json.dumps(line).encode() + b"\n", "text/plain"),
         httpx2.Response(200, headers=zipped, content=iter([gzip.compress(events)])),
         sse(response_events(response())),
     ]
-    http = httpx2.Client(transport=httpx2.MockTransport(lambda _: replies.pop(0)))
-    client = openai.OpenAI(api_key="dummy", base_url=socket_url, http_client=http)
+    client = answering(openai.OpenAI, *replies, base_url=socket_url)
     request = {"model": "gpt-4o", "input": "Hello"}
     seen = [client.responses.create(**request, background=True)]
     seen += [client.responses.retrieve(name) for name in ("resp_1", "resp_2")]

@@ -14,8 +14,8 @@ from otel_prefixcache.testing import SimulatedProvider
 from tests.calls.apis import CHAT, DONE, MESSAGE_START, MESSAGES, QUESTION, TOKENS, chunk, event
 from tests.calls.harness import tokens_of
 from tests.calls.server import ScriptedServer, events
+from tests.support.providers import LOOPBACK, mock_http
 from tests.support.verdicts import column, sessions
-from tests.surfaces.replies import LOOPBACK
 
 
 @pytest.fixture
@@ -29,7 +29,6 @@ def span_of(telemetry):
     options = {"anthropic": {"open_telemetry": False}}
     with ScriptedServer() as server:
         yield span_of
-        server.shutdown()
 
 
 @pytest.mark.parametrize(
@@ -160,8 +159,7 @@ def test_which_open_streams_a_call_may_follow(telemetry):
         streams.append(left_open("another name's"))
     unsubscribe = observers.subscribe(offered)
     hooks = {"request": [lambda _: next(still_read)]}
-    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=CHAT.reply))
-    http = httpx2.Client(transport=transport, event_hooks=hooks)
+    http = mock_http(lambda _: httpx2.Response(200, json=CHAT.reply), event_hooks=hooks)
     client = openai.OpenAI(api_key="dummy", base_url=LOOPBACK, http_client=http)
     client.chat.completions.create(**CHAT.request)
     unsubscribe()

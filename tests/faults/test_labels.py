@@ -6,13 +6,13 @@ import pytest
 
 from otel_prefixcache.telemetry import names
 from otel_prefixcache.telemetry.metrics import MAX_ERROR_TYPES, MAX_FAILING_MODELS, MAX_MODELS
-from tests.surfaces.replies import LOOPBACK, response
+from tests.support.providers import answering
+from tests.surfaces.replies import response
 
 
 def call(model, status=200, reply=None):
-    transport = httpx2.MockTransport(lambda _: httpx2.Response(status, json=reply or response()))
-    http = httpx2.Client(transport=transport)
-    client = openai.OpenAI(api_key="dummy", base_url=LOOPBACK, http_client=http, max_retries=0)
+    answer = httpx2.Response(status, json=reply or response())
+    client = answering(openai.OpenAI, answer, max_retries=0)
     client.responses.create(model=model, input="Hello")
 
 

@@ -10,7 +10,6 @@ import pytest
 from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
 from litellm.rust_bridge import catalog
 
-from otel_prefixcache.testing import SimulatedProvider
 from tests.calls.apis import MESSAGES, TOKENS
 from tests.calls.conftest import server  # noqa: F401
 from tests.calls.harness import instrumented, tokens_of
@@ -19,6 +18,7 @@ from tests.calls.styles import drain
 from tests.faults.injection import strike_each
 from tests.routes.harness import compare
 from tests.support.programs import free_port
+from tests.support.providers import instant_provider
 
 BEGUN = [*MESSAGES.opening, MESSAGES.tokens[0]]
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -135,7 +135,7 @@ def test_a_timestamp_is_found():
             )
             messages.append({"role": "assistant", "content": "Zürich"})
 
-    provider = SimulatedProvider(reply=lambda _: "Zürich", base_ttft=0, seconds_per_input_token=0)
+    provider = instant_provider(reply=lambda _: "Zürich")
     with provider.serve() as url, instrumented() as recording:
         asyncio.run(talk(url))
     found = [(turn["outcome"], turn.get("miss.change")) for turn in recording.turns]

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tests.frameworks.conftest import environment_for, programs_for
+from tests.support.frameworks import environment_for, programs_for
 from tests.support.programs import ROOT, child_env, run
 
 THROUGH_THE_SDK = [

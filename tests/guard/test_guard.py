@@ -1,5 +1,4 @@
 import json
-import re
 import sys
 from contextlib import nullcontext, suppress
 
@@ -11,7 +10,7 @@ from otel_prefixcache import PrefixCacheInstrumentor, session
 from otel_prefixcache.engine.verdict.causes import CAUSES
 from otel_prefixcache.telemetry import observers
 from otel_prefixcache.testing import Failure, PrefixGuard, SimulatedProvider, assert_prefix_stable
-from tests.support.programs import ROOT, run
+from tests.support.programs import run
 
 OPTIONS = {"model": "claude-sonnet-5-5", "max_tokens": 9}
 MARK = {"cache_control": {"type": "ephemeral"}}
@@ -262,13 +261,6 @@ def test_other_peoples_tests_load_only_the_fixtures_definition(tmp_path):
         "    assert loaded == {'otel_prefixcache', 'otel_prefixcache.pytest_plugin'}\n"
     )
     assert "1 passed" in run(sys.executable, "-m", "pytest", "-q", cwd=tmp_path).stdout
-
-
-def test_the_manuals_examples_pass(tmp_path):
-    manual = (ROOT / "docs" / "testing.md").read_text()
-    examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    (tmp_path / "test_examples.py").write_text("\n".join(examples))
-    assert "2 passed" in run(sys.executable, "-m", "pytest", "-q", cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize("failures", [1, 2])

@@ -1,14 +1,11 @@
 """An agent that imports nothing of ours, under opentelemetry-instrument, on a real prefix cache."""
 
-import sysconfig
-from pathlib import Path
-
 import pytest
 
 from tests.support.example import AGENT, APIS, assert_spans_match_the_server, run_agent
 from tests.support.otlp import OtlpReceiver
+from tests.support.programs import BIN
 
-BIN = Path(sysconfig.get_path("scripts"))
 SYSTEM_PATHS = {"messages": "system", "chat": "messages[0].content", "responses": "instructions"}
 
 

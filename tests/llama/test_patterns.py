@@ -2,79 +2,14 @@
 
 from itertools import pairwise
 
-import anthropic
-import openai
 import pytest
 
+from tests.llama.auditor import CALLS, RULES, report
 from tests.support.example import APIS
-from tests.support.llama import MODEL, LlamaServer
+from tests.support.llama import LlamaServer
+from tests.support.verdicts import column
 
 TURNS = 8
-RULES = "\n".join(f"Rule {n}: check bay {n * 7} before you answer." for n in range(55))
-SCHEMA = {"type": "object", "properties": {"bay": {"type": "integer"}}}
-
-
-def report(step):
-    return " ".join(f"Bay {step} rack {rack} holds {step * rack} crates." for rack in range(6))
-
-
-def call_messages(url, system, results):
-    messages = [{"role": "user", "content": "Audit the warehouse."}]
-    for step, result in results:
-        use = {"type": "tool_use", "id": f"c{step}", "name": "look", "input": {"bay": step}}
-        answer = {"type": "tool_result", "tool_use_id": f"c{step}", "content": result}
-        messages += [{"role": "assistant", "content": [use]}, {"role": "user", "content": [answer]}]
-    with anthropic.Anthropic(base_url=url, api_key="unused") as client:
-        client.messages.create(
-            model=MODEL,
-            max_tokens=1,
-            cache_control={"type": "ephemeral"},
-            tools=[{"name": "look", "input_schema": SCHEMA}],
-            system=system,
-            messages=messages,
-        )
-
-
-def call_chat(url, system, results):
-    messages = [
-        {"role": "system", "content": system},
-        {"role": "user", "content": "Audit the warehouse."},
-    ]
-    for step, result in results:
-        function = {"name": "look", "arguments": f'{{"bay": {step}}}'}
-        call = {"id": f"c{step}", "type": "function", "function": function}
-        messages += [
-            {"role": "assistant", "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": f"c{step}", "content": result},
-        ]
-    with openai.OpenAI(base_url=f"{url}/v1", api_key="unused") as client:
-        client.chat.completions.create(
-            model=MODEL,
-            max_tokens=1,
-            tools=[{"type": "function", "function": {"name": "look", "parameters": SCHEMA}}],
-            messages=messages,
-        )
-
-
-def call_responses(url, system, results):
-    items = [{"role": "user", "content": "Audit the warehouse."}]
-    for step, result in results:
-        call = {"call_id": f"c{step}", "name": "look", "arguments": f'{{"bay": {step}}}'}
-        items += [
-            {"type": "function_call", **call},
-            {"type": "function_call_output", "call_id": f"c{step}", "output": result},
-        ]
-    with openai.OpenAI(base_url=f"{url}/v1", api_key="unused") as client:
-        client.responses.create(
-            model=MODEL,
-            max_output_tokens=1,
-            tools=[{"type": "function", "name": "look", "parameters": SCHEMA}],
-            instructions=system,
-            input=items,
-        )
-
-
-CALLS = {"messages": call_messages, "chat": call_chat, "responses": call_responses}
 
 
 def converse(api, server, minute=lambda turn: 0):
@@ -86,18 +21,14 @@ def converse(api, server, minute=lambda turn: 0):
     return server.counts()
 
 
-def column(telemetry, name):
-    return [span.attributes.get(f"prefixcache.{name}") for span in telemetry.spans]
-
-
 @pytest.mark.parametrize("api", APIS)
 def test_healthy(llama, telemetry, api):
     counts = converse(api, llama)
 
     assert all(now.cache_read >= 0.99 * before.input for before, now in pairwise(counts))
-    assert column(telemetry, "outcome") == ["cold"] + ["hit"] * (TURNS - 1)
-    assert column(telemetry, "pattern")[-1] == "healthy"
-    assert set(column(telemetry, "pattern")) == {"undetermined", "healthy"}
+    assert column(telemetry.turns, "outcome") == ["cold"] + ["hit"] * (TURNS - 1)
+    assert column(telemetry.turns, "pattern")[-1] == "healthy"
+    assert set(column(telemetry.turns, "pattern")) == {"undetermined", "healthy"}
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -105,11 +36,11 @@ def test_flat_zero_and_the_tokens_that_a_timestamp_costs(llama, telemetry, api, 
     ticking = converse(api, llama, minute=lambda turn: turn)
 
     assert all(call.cache_read < 0.1 * call.input for call in ticking)
-    assert column(telemetry, "pattern")[-1] == "flat_zero"
-    assert column(telemetry, "miss.cause") == [None] + ["system_changed"] * (TURNS - 1)
-    assert column(telemetry, "miss.change") == [None] + ["timestamp"] * (TURNS - 1)
+    assert column(telemetry.turns, "pattern")[-1] == "flat_zero"
+    assert column(telemetry.turns, "miss.cause") == [None] + ["system_changed"] * (TURNS - 1)
+    assert column(telemetry.turns, "miss.change") == [None] + ["timestamp"] * (TURNS - 1)
 
-    missed = column(telemetry, "tokens.missed")[1:]
+    missed = column(telemetry.turns, "tokens.missed")[1:]
     with LlamaServer(tmp_path) as fresh:
         still = converse(api, fresh)
     extra = [held.cache_read - moved.cache_read for held, moved in zip(still, ticking, strict=True)]
@@ -121,8 +52,8 @@ def test_sawtooth(llama, telemetry, api):
     counts = converse(api, llama, minute=lambda turn: turn // 2)
 
     assert [call.cache_read > call.input / 2 for call in counts] == [False, True] * 4
-    assert column(telemetry, "outcome") == ["cold", "hit"] + ["miss", "hit"] * 3
-    assert column(telemetry, "pattern")[-1] == "sawtooth"
+    assert column(telemetry.turns, "outcome") == ["cold", "hit"] + ["miss", "hit"] * 3
+    assert column(telemetry.turns, "pattern")[-1] == "sawtooth"
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -136,8 +67,8 @@ def test_steady_decline(llama, telemetry, api):
 
     assert len({call.cache_read for call in counts[1:]}) == 1
     assert all(before.input < now.input for before, now in pairwise(counts))
-    assert column(telemetry, "pattern")[-1] == "steady_decline"
-    assert column(telemetry, "miss.cause") == [None] + ["history_rewritten"] * (TURNS - 1)
+    assert column(telemetry.turns, "pattern")[-1] == "steady_decline"
+    assert column(telemetry.turns, "miss.cause") == [None] + ["history_rewritten"] * (TURNS - 1)
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -145,5 +76,5 @@ def test_a_sliding_window_is_a_steady_decline(llama, telemetry, api):
     for turn in range(TURNS):
         CALLS[api](llama.url, RULES, [(step, report(step)) for step in range(turn, turn + 4)])
 
-    assert column(telemetry, "pattern")[-1] == "steady_decline"
-    assert column(telemetry, "miss.cause") == [None] + ["history_trimmed"] * (TURNS - 1)
+    assert column(telemetry.turns, "pattern")[-1] == "steady_decline"
+    assert column(telemetry.turns, "miss.cause") == [None] + ["history_trimmed"] * (TURNS - 1)

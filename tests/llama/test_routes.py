@@ -1,14 +1,11 @@
 """LiteLLM and plain httpx, on a real prefix cache."""
 
-import sysconfig
-from pathlib import Path
-
 import pytest
 
-from tests.frameworks.conftest import environment_for, programs_for
+from tests.support.frameworks import environment_for, programs_for
 from tests.support.llama import MODEL
 from tests.support.otlp import OtlpReceiver
-from tests.support.programs import child_env, run
+from tests.support.programs import BIN, child_env, run
 
 # Four turns, every other one streamed. The time in the system prompt moves on before the last.
 PROGRAM = """
@@ -44,8 +41,7 @@ for turn in range(4):
 
 @pytest.mark.parametrize("library", ["httpx", "litellm"])
 def test_the_servers_counts_and_a_timestamp(llama, tmp_path, library):
-    own = Path(sysconfig.get_path("scripts"))
-    programs = programs_for("litellm") if library == "litellm" else own
+    programs = programs_for("litellm") if library == "litellm" else BIN
     command = programs / "opentelemetry-instrument", programs / "python", "-c", PROGRAM
     with OtlpReceiver() as otlp:
         env = child_env(**otlp.env | environment_for(llama.url, tmp_path))

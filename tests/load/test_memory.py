@@ -14,6 +14,7 @@ from benchmarks import load
 from otel_prefixcache.telemetry import names
 from otel_prefixcache.telemetry.metrics import MAX_MODELS
 from tests.calls.apis import MESSAGE
+from tests.support.providers import mock_sdk
 
 MB = 2**20
 
@@ -45,11 +46,7 @@ class Wire:
 
     def __init__(self):
         self.reply = MESSAGE
-        transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=self.reply))
-        http = httpx2.Client(transport=transport, trust_env=False)
-        self.client = anthropic.Anthropic(
-            api_key="unused", base_url="http://127.0.0.1", http_client=http
-        )
+        self.client = mock_sdk(anthropic.Anthropic, lambda _: httpx2.Response(200, json=self.reply))
 
     def send(self, messages, tokens=2000, read=0, model="claude-sonnet-4-6", **fields):
         usage = {"cache_read_input_tokens": read, "cache_creation_input_tokens": tokens - read}

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from genai_prices import Usage, calc_price
 
-from otel_prefixcache.testing import SimulatedProvider
 from tests.load.workers import TURNS, WORKERS
 from tests.support.otlp import OtlpReceiver
-from tests.support.programs import child_env, run
+from tests.support.programs import LAUNCHER, child_env, pointed_at, run
+from tests.support.providers import instant_provider
 from tests.support.venvs import cached_venv
 
 HERE = Path(__file__).parent
@@ -23,7 +23,7 @@ WAYS = ["with_processes", "with_a_closed_pool", "with_a_terminated_pool", "with_
 
 @pytest.fixture
 def provider():
-    return SimulatedProvider(base_ttft=0, seconds_per_input_token=0, seconds_per_output_token=0)
+    return instant_provider()
 
 
 @pytest.fixture
@@ -38,8 +38,7 @@ def env(provider, otlp, tmp_path):
         folders = dict.fromkeys(("HOME", "TMPDIR", "XDG_RUNTIME_DIR"), str(tmp_path))
         # Nothing is exported on a timer, so only a flush can deliver it.
         slow = dict.fromkeys(("OTEL_BSP_SCHEDULE_DELAY", "OTEL_METRIC_EXPORT_INTERVAL"), "600000")
-        variables = folders | slow | otlp.env
-        yield child_env(OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY="unused", **variables)
+        yield child_env(**pointed_at(url), **folders, **slow, **otlp.env)
 
 
 @pytest.fixture(scope="module")
@@ -77,8 +76,7 @@ def uncached_cost(calls):
     ],
 )
 def test_workers(provider, otlp, env, way, method):
-    launcher = Path(sys.executable).with_name("opentelemetry-instrument")
-    done = run(launcher, sys.executable, HERE / "workers.py", way, method, env=env, timeout=120)
+    done = run(LAUNCHER, sys.executable, HERE / "workers.py", way, method, env=env, timeout=120)
     assert "Traceback" not in done.stderr
     assert_each_call_counts_once(provider, otlp, WORKERS + 2)
 

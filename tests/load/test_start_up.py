@@ -1,13 +1,12 @@
 """No call waits for the price table, and the first span has its cost."""
 
 import json
-import sys
 
 import pytest
 
-from otel_prefixcache.testing import SimulatedProvider
-from tests.support.programs import child_env, run
-from tests.support.venvs import cached_venv
+from tests.support.programs import child_env, pointed_at, run
+from tests.support.providers import instant_provider
+from tests.support.venvs import GREEN_THREADS, python_on
 
 PROGRAM = """
 import asyncio, json, sys
@@ -32,21 +31,13 @@ late = [name for name in sys.modules.keys() - before if name.startswith("genai_p
 (span,) = spans.get_finished_spans()
 print(json.dumps([late, span.attributes.get("prefixcache.cost.usd")]))
 """
-PATCHING = {
-    "asyncio": "",
-    "gevent": "import gevent.monkey; gevent.monkey.patch_all()",
-    "eventlet": "import eventlet; eventlet.monkey_patch()",
-}
 
 
-@pytest.mark.parametrize("scheduler", PATCHING)
+@pytest.mark.parametrize("scheduler", ["asyncio", *GREEN_THREADS])
 def test_the_first_call(scheduler):
-    python = sys.executable
-    if PATCHING[scheduler]:
-        python = cached_venv("green", "gevent", "eventlet", extras="openai") / "python"
-    with SimulatedProvider(base_ttft=0).serve() as url:
-        env = child_env(OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY="unused")
-        done = run(python, "-c", PATCHING[scheduler] + PROGRAM, scheduler, env=env)
+    python, patching = python_on(scheduler)
+    with instant_provider().serve() as url:
+        done = run(python, "-c", patching + PROGRAM, scheduler, env=child_env(**pointed_at(url)))
     imported_in_the_call, cost = json.loads(done.stdout)
     assert imported_in_the_call == []
     assert cost > 0

@@ -1,20 +1,14 @@
 """Calls whose bill is not their top-level counts at the served model's standard price."""
 
 import anthropic
-import httpx2
 import openai
 import pytest
 
-from tests.surfaces.replies import ASK, LOOPBACK, message, message_events, response, sse
+from tests.support.providers import answering
+from tests.surfaces.replies import ASK, message, message_events, response, sse
 
 # A dollar for each token of input, and a thousand for each of output.
 PRICES = {"first": {"input": 1e6, "output": 1e9}, "second": {"input": 2e6, "output": 2e9}}
-
-
-def answering(kind, *replies):
-    queue = [httpx2.Response(200, json=r) if isinstance(r, dict) else r for r in replies]
-    http = httpx2.Client(transport=httpx2.MockTransport(lambda _: queue.pop(0)))
-    return kind(api_key="dummy", base_url=LOOPBACK, http_client=http)
 
 
 def spend(telemetry):

@@ -1,13 +1,13 @@
 """Money on spans and in metrics, through the real SDK."""
 
 import json
-import subprocess
 import sys
 
 import pytest
 
 import otel_prefixcache
 from otel_prefixcache.testing import SimulatedProvider
+from tests.support.programs import run
 
 # One dollar for each plain or written token, and nothing for the others.
 BY_THE_TOKEN = {"claude-*": {"input": 1e6, "output": 0, "cache_read": 0}}
@@ -97,11 +97,9 @@ def test_prices_from_a_file(telemetry, monkeypatch, tmp_path, encoding):
 
 
 def test_a_script_that_makes_one_call_and_exits_counts_its_cost():
-    run = subprocess.run(
-        [sys.executable, "-c", SHORT_SCRIPT], capture_output=True, text=True, check=True
-    )
-    sent, generated = map(int, run.stderr.split())
-    (scope,) = json.loads(run.stdout)["resource_metrics"][0]["scope_metrics"]
+    done = run(sys.executable, "-c", SHORT_SCRIPT)
+    sent, generated = map(int, done.stderr.split())
+    (scope,) = json.loads(done.stdout)["resource_metrics"][0]["scope_metrics"]
     (spend,) = (metric for metric in scope["metrics"] if metric["name"] == "prefixcache.cost.usd")
     expected = (sent * 2.5 + generated * 10) / 1e6
     assert spend["data"]["data_points"][0]["value"] == pytest.approx(expected)

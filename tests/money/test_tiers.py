@@ -7,12 +7,8 @@ import httpx2
 import openai
 import pytest
 
-from tests.surfaces.replies import ASK, CLAUDE, LOOPBACK, message
-
-
-def client_of(kind, response):
-    http = httpx2.Client(transport=httpx2.MockTransport(lambda _: response))
-    return kind(api_key="dummy", base_url=LOOPBACK, http_client=http)
+from tests.support.providers import answering
+from tests.surfaces.replies import ASK, CLAUDE, message
 
 
 @pytest.mark.parametrize("field", ["service_tier", "speed"])
@@ -20,7 +16,7 @@ def client_of(kind, response):
 def test_in_anthropics_usage(telemetry, field, tier, priced):
     reply = message()
     reply["usage"][field] = tier
-    client = client_of(anthropic.Anthropic, httpx2.Response(200, json=reply))
+    client = answering(anthropic.Anthropic, reply)
     client.messages.create(model=CLAUDE, **ASK)
     assert ("cost.usd" in telemetry.turns[0]) is priced
 
@@ -33,6 +29,6 @@ def test_in_the_first_chunk_of_a_chat_stream(telemetry, tier, priced):
     ]
     events = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
     stream = httpx2.Response(200, text=events, headers={"content-type": "text/event-stream"})
-    client = client_of(openai.OpenAI, stream)
+    client = answering(openai.OpenAI, stream)
     list(client.chat.completions.create(model="gpt-4o", stream=True, **ASK))
     assert ("cost.usd" in telemetry.turns[0]) is priced

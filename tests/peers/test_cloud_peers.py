@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from otel_prefixcache.testing import SimulatedProvider
-from tests.frameworks.conftest import environment_for
-from tests.peers.test_no_double_count import counts_of, is_ours
+from tests.peers.spans import counts_of, is_ours
+from tests.support.frameworks import environment_for
 from tests.support.programs import child_env, run
+from tests.support.providers import instant_provider
 from tests.support.venvs import cached_venv
 
 INSTRUMENTED = "botocore genai-bedrock google-genai bedrock google-generativeai"
@@ -24,7 +24,7 @@ PACKAGES = [
 @pytest.mark.parametrize("peer", ["botocore", "official", "openllmetry", "openinference", "http"])
 def test_beside_another_instrumentor(tmp_path, subtests, peer):
     python = cached_venv("cloud-peers", *PACKAGES, extras="openai") / "python"
-    provider = SimulatedProvider(reply=lambda _: "Zürich", base_ttft=0)
+    provider = instant_provider(reply=lambda _: "Zürich")
     with provider.serve() as url:
         env = child_env(**environment_for(url, tmp_path))
         done = run(python, Path(__file__).with_name("cloud_program.py"), url, peer, env=env)

@@ -9,7 +9,8 @@ import pytest
 
 from tests.calls.apis import CHAT, MESSAGES, RESPONSES, TOKENS
 from tests.calls.server import ScriptedServer
-from tests.support.programs import child_env, run
+from tests.peers.spans import counts_of, is_ours
+from tests.support.programs import child_env, pointed_at, run
 from tests.support.venvs import cached_venv
 
 PACKAGES = {
@@ -50,13 +51,9 @@ def spans_of():
         if package in PACKAGES:
             python = cached_venv(package, *PACKAGES[package], extras="anthropic,openai") / "python"
         env = child_env(
-            ANTHROPIC_BASE_URL=server.url,
-            ANTHROPIC_API_KEY="unused",
+            **pointed_at(server.url),
             ANTHROPIC_OPEN_TELEMETRY="false",
-            OPENAI_BASE_URL=server.url,
-            OPENAI_API_KEY="unused",
             LOGFIRE_SEND_TO_LOGFIRE="false",
-            TRACELOOP_TELEMETRY="false",
         )
         done = run(python, Path(__file__).with_name("program.py"), peer, order, env=env | settings)
         assert "nothing is exported" not in done.stderr
@@ -65,21 +62,6 @@ def spans_of():
     with ScriptedServer() as server:
         server.script(answer)
         yield spans_of
-        server.shutdown()
-
-
-def is_ours(span):
-    return span["scope"] == "otel_prefixcache"
-
-
-def counts_of(spans):
-    """Who counted the call's usage, and as what, in any convention's attributes."""
-    prefixes = ("gen_ai.usage.", "llm.token_count.", "llm.usage.")
-    counts = [
-        (span["scope"], {key: value for key, value in span.items() if key.startswith(prefixes)})
-        for span in spans
-    ]
-    return [(scope, usage) for scope, usage in counts if usage]
 
 
 def assert_beside(spans, without_us, peer_saw_it=True):

@@ -4,7 +4,7 @@ import pytest
 
 from otel_prefixcache.report.summary import summarise
 from otel_prefixcache.settings import Settings
-from tests.llama.test_patterns import CALLS, RULES, report
+from tests.llama.auditor import CALLS, RULES, report
 from tests.plan.runs import record
 from tests.support.llama import LlamaServer
 

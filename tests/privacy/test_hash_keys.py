@@ -7,14 +7,14 @@ import string
 import sys
 
 import anthropic
-import httpx2
 import openai
 import pytest
 
 from otel_prefixcache.capture.credentials import secret_of
-from otel_prefixcache.telemetry import observers
-from tests.support.programs import child_env, run
-from tests.surfaces.replies import ASK, CLAUDE, LOOPBACK, message, response
+from tests.calls.harness import observing
+from tests.support.programs import ROOT, child_env, run
+from tests.support.providers import answering
+from tests.surfaces.replies import ASK, CLAUDE, message, response
 
 BASE62, HEX = string.ascii_letters + string.digits, "0123456789abcdef"
 
@@ -27,15 +27,14 @@ KEY, OTHER_KEY = made_up("sk-proj-", 100), made_up("sk-proj-", 100, seed=1)
 # Prints the hashes of a call for each key and date of birth that it is given.
 PROGRAM = """
 import json, sys
-import httpx2, openai
+import openai
 from tests.conftest import Telemetry
-from tests.surfaces.replies import LOOPBACK, response
+from tests.support.providers import answering
+from tests.surfaces.replies import response
 
 telemetry = Telemetry().instrument()
-transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=response()))
-http = httpx2.Client(transport=transport)
 for key, born in json.loads(sys.argv[1]):
-    openai.OpenAI(api_key=key, base_url=LOOPBACK, http_client=http).responses.create(
+    answering(openai.OpenAI, response(), api_key=key).responses.create(
         model="gpt-4o",
         tools=[{"type": "function", "name": "look_up", "parameters": {}}],
         instructions=f"The patient was born on {born}.",
@@ -46,8 +45,7 @@ print(json.dumps([{k: v for k, v in t.items() if k.startswith("hash.")} for t in
 
 
 def hashes_in_a_process(*calls, **variables):
-    root = __file__.rpartition("tests")[0]
-    env = child_env(PYTHONPATH=root, **variables)
+    env = child_env(PYTHONPATH=str(ROOT), **variables)
     return json.loads(run(sys.executable, "-c", PROGRAM, json.dumps(calls), env=env).stdout)
 
 
@@ -74,25 +72,11 @@ def test_hash_key_outranks_the_providers_key():
 
 
 def test_each_sdks_header_gives_the_same_secret(telemetry):
-    def options(reply):
-        transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=reply))
-        return {
-            "api_key": KEY,
-            "base_url": LOOPBACK,
-            "http_client": httpx2.Client(transport=transport),
-        }
-
-    seen = []
-    unsubscribe = observers.subscribe(seen.append)
-    try:
-        anthropic.Anthropic(**options(message())).messages.create(model=CLAUDE, **ASK)
-        for client in (
-            openai.OpenAI(**options(response())),
-            openai.AzureOpenAI(api_version="1", **options(response())),
-        ):
+    with observing() as seen:
+        answering(anthropic.Anthropic, message(), api_key=KEY).messages.create(model=CLAUDE, **ASK)
+        for kind, options in ((openai.OpenAI, {}), (openai.AzureOpenAI, {"api_version": "1"})):
+            client = answering(kind, response(), api_key=KEY, **options)
             client.responses.create(model="gpt-4o", input="Hello")
-    finally:
-        unsubscribe()
     secret = secret_of({b"x-goog-api-key": KEY.encode()})
     assert secret and secret not in KEY.encode()
     assert [each.exchange.secret for each in seen] == [secret] * 3

@@ -5,7 +5,6 @@ import gc
 import json
 import logging
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -13,10 +12,9 @@ from tests.calls.apis import MAIN_APIS, event
 from tests.calls.server import Answer, ScriptedServer, document, events
 from tests.privacy import leaky
 from tests.support.otlp import OtlpReceiver
-from tests.support.programs import child_env, run
+from tests.support.programs import BIN, LAUNCHER, child_env, run
 
 SECRET = "zq7hunter2xk"
-PROGRAMS = Path(sys.executable).parent
 CALLS = len(leaky.APIS) * (len(leaky.PLACES) + 4)
 
 
@@ -78,7 +76,6 @@ def test_a_secret_in_the_providers_error(telemetry, caplog, api):
             streamed = answer.content_type == "text/event-stream"
             with contextlib.suppress(Exception):
                 list(api.resource(client).create(**api.request, stream=streamed))
-        server.shutdown()
     gc.collect()  # Old SDKs leave a stream open when they raise on its error event.
     assert len(telemetry.turns) == len(answers)
     assert SECRET not in exported(telemetry, caplog)
@@ -88,7 +85,7 @@ def test_what_goes_over_otlp():
     with OtlpReceiver() as otlp:
         # The Anthropic SDK's own spans are not ours to answer for.
         env = child_env(SECRET=SECRET, ANTHROPIC_OPEN_TELEMETRY="false", **otlp.env)
-        done = run(PROGRAMS / "opentelemetry-instrument", sys.executable, leaky.__file__, env=env)
+        done = run(LAUNCHER, sys.executable, leaky.__file__, env=env)
     assert len(otlp.spans()) == otlp.total("prefixcache.turns") == CALLS
     assert not [path for path, body in otlp.received if SECRET.encode() in body]
     assert SECRET not in done.stdout + done.stderr
@@ -96,7 +93,7 @@ def test_what_goes_over_otlp():
 
 def test_the_files_that_run_and_report_save(tmp_path):
     home = dict.fromkeys(("HOME", "TMPDIR"), str(tmp_path))
-    env, command = child_env(SECRET=SECRET, COLUMNS="400", **home), PROGRAMS / "otel-prefixcache"
+    env, command = child_env(SECRET=SECRET, COLUMNS="400", **home), BIN / "otel-prefixcache"
     files = "--save", "calls.jsonl", "--html", "run.html"
     done = run(command, "run", *files, "--", sys.executable, leaky.__file__, env=env, cwd=tmp_path)
     assert SECRET in done.stdout + done.stderr  # The user's own terminal does show excerpts.

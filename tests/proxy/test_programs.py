@@ -14,7 +14,6 @@ from tests.support.programs import child_env, require_program
 from tests.support.venvs import cached_venv
 
 PROGRAMS = Path(__file__).with_name("programs")
-OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True"}
 
 
 @pytest.fixture
@@ -40,7 +39,7 @@ def run(provider, tmp_path, capsys):
             folders = dict.fromkeys(("TMPDIR", "DSPY_CACHEDIR"), str(tmp_path))
             done = subprocess.run(
                 [sys.executable, "-m", "otel_prefixcache", "run", *options, "--", *command],
-                env=child_env(**bases, **keys, **folders, **OFFLINE),
+                env=child_env(**bases, **keys, **folders),
                 cwd=tmp_path,
                 capture_output=True,
                 text=True,

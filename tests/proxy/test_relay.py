@@ -1,5 +1,4 @@
 import gzip
-import json
 import threading
 import time
 
@@ -11,6 +10,7 @@ from websockets.sync.server import serve
 
 from otel_prefixcache.cli.proxy.server import Proxy
 from otel_prefixcache.cli.proxy.upstreams import Upstream
+from tests.calls.apis import event
 
 try:
     from compression import zstd
@@ -20,10 +20,6 @@ except ImportError:
 REQUEST = b'{"model": "m",  "stream": true, "messages": [{"role": "user", "content": "Hi"}]}'
 USAGE = {"input_tokens": 5, "cache_read_input_tokens": 2000, "output_tokens": 1}
 STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
-
-
-def event(kind, **fields):
-    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
 
 
 OPENING = event("message_start", message={"id": "msg_1", "content": [], "usage": USAGE})

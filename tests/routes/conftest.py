@@ -2,6 +2,8 @@ import pytest
 
 from tests.calls.conftest import opentelemetry_has_no_complaint, server  # noqa: F401
 
+pytest.register_assert_rewrite("tests.routes.harness")
+
 
 @pytest.fixture(autouse=True)
 def no_cloud_account(monkeypatch, tmp_path):

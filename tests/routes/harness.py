@@ -52,3 +52,12 @@ def compare(server, scenario, *answers, calls=1, fails=False):
     assert recording.started == len(ended) == recording.total("prefixcache.turns") == calls
     recording.outcome = bare
     return recording
+
+
+def assert_three_turns(recording, provider, clock):
+    """The later two hit, unless the system prompt tells the time. The counts are the provider's."""
+    found = [(t["outcome"], t.get("miss.cause"), t.get("miss.change")) for t in recording.turns]
+    later = ("miss", "system_changed", "timestamp") if clock else ("hit", None, None)
+    assert found == [("cold", None, None), later, later]
+    read = [(t["tokens.input"], t["tokens.cache_read"]) for t in recording.turns]
+    assert read == [(call.input_tokens, call.cache_read) for call in provider.calls]

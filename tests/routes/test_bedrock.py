@@ -4,7 +4,6 @@ import asyncio
 import gc
 import io
 import json
-import time
 from contextlib import asynccontextmanager
 from functools import cache
 from importlib import import_module
@@ -16,15 +15,15 @@ import pytest
 from aiobotocore.config import AioConfig
 from botocore.config import Config
 
-from otel_prefixcache.telemetry import observers
 from otel_prefixcache.testing import SimulatedProvider
 from tests.calls.apis import MESSAGE, MESSAGES, TOKENS
-from tests.calls.harness import instrumented, tokens_of
+from tests.calls.harness import instrumented, observing, tokens_of
 from tests.calls.server import DROP, HANG, Answer, document
 from tests.calls.styles import drain, entered, result, take
-from tests.routes.harness import compare
-from tests.support.programs import free_port
-from tests.surfaces.test_clouds import frame, frames
+from tests.routes.harness import assert_three_turns, compare
+from tests.support.programs import free_port, wait_until
+from tests.support.providers import instant_provider
+from tests.surfaces.replies import frame, frames
 
 MODEL = "us.anthropic.claude-sonnet-4-6"
 CONVERSE = {"modelId": MODEL, "messages": [{"role": "user", "content": [{"text": "Which city?"}]}]}
@@ -217,9 +216,7 @@ def test_a_stream_that_is_dropped_ends_when_it_is_collected(server, library):
     with instrumented() as recording:
         asyncio.run(drop())
         gc.collect()
-        deadline = time.monotonic() + 5  # it ends on another thread
-        while not recording.spans and time.monotonic() < deadline:
-            time.sleep(0.01)
+        wait_until(lambda: recording.spans, 5)  # it ends on another thread
         assert "error.type" not in recording.span.attributes
 
 
@@ -245,17 +242,15 @@ def test_no_account_id_is_exported(check):
 
 
 def test_a_long_term_api_key_keys_the_hashes_and_a_signature_does_not(monkeypatch):
-    seen, provider = [], SimulatedProvider()
-    stop = observers.subscribe(lambda observation: seen.append(observation.exchange.secret))
-    with instrumented():
+    provider = SimulatedProvider()
+    with instrumented(), observing() as seen:
         provider.bedrock().converse(**CONVERSE)
         monkeypatch.setenv(
             "AWS_BEARER_TOKEN_BEDROCK", "ABSKQmVkcm9ja0FQSUtleS14Zq8Lr2VxT9mKp4WnB7cY"
         )
         bearer = Config(signature_version="bearer")
         provider.bedrock(config=bearer, endpoint_url="https://127.0.0.1:9").converse(**CONVERSE)
-    stop()
-    assert [secret is not None for secret in seen] == [False, True]
+    assert [each.exchange.secret is not None for each in seen] == [False, True]
 
 
 @pytest.mark.parametrize("clock", [False, True], ids=["healthy", "timestamp"])
@@ -276,11 +271,7 @@ def test_a_conversation_gets_its_verdict(library, clock):
                     await result(client.converse(**request))
                 messages.extend([question, SAID])
 
-    provider = SimulatedProvider(reply=lambda _: "Zürich", base_ttft=0, seconds_per_input_token=0)
+    provider = instant_provider(reply=lambda _: "Zürich")
     with provider.serve() as url, instrumented() as recording:
         asyncio.run(talk(url))
-    found = [(t["outcome"], t.get("miss.cause"), t.get("miss.change")) for t in recording.turns]
-    later = ("miss", "system_changed", "timestamp") if clock else ("hit", None, None)
-    assert found == [("cold", None, None), later, later]
-    read = [(t["tokens.input"], t["tokens.cache_read"]) for t in recording.turns]
-    assert read == [(call.input_tokens, call.cache_read) for call in provider.calls]
+    assert_three_turns(recording, provider, clock)

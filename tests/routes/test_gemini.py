@@ -7,14 +7,13 @@ from contextlib import asynccontextmanager
 import pytest
 from google import genai
 
-from otel_prefixcache.telemetry import observers
-from otel_prefixcache.testing import SimulatedProvider
 from tests.calls.apis import NO_TLS
-from tests.calls.harness import instrumented, tokens_of
+from tests.calls.harness import instrumented, observing, tokens_of
 from tests.calls.server import DROP, HANG, document, events
 from tests.calls.styles import drain, result
 from tests.routes.clients import REQUESTS
-from tests.routes.harness import compare
+from tests.routes.harness import assert_three_turns, compare
+from tests.support.providers import instant_provider
 
 MODEL = "gemini-2.5-flash"
 KEY = "AIzaSyZq8Lr2VxT9mKp4WnB7cYd1HsJ6fGu3Ae5"
@@ -114,13 +113,10 @@ def test_a_key_in_the_query_keys_the_hashes_and_is_not_exported(server):
         async with client_of(False, server.url) as client:
             await generate(client)
 
-    seen = []
     server.script(document(REPLY))
-    stop = observers.subscribe(lambda observation: seen.append(observation.exchange.secret))
-    with instrumented() as recording:
+    with instrumented() as recording, observing() as seen:
         asyncio.run(both())
-    stop()
-    assert seen[0] == seen[1] is not None
+    assert seen[0].exchange.secret == seen[1].exchange.secret is not None
     assert KEY not in "".join(span.to_json() for span in recording.spans)
 
 
@@ -156,11 +152,7 @@ def test_a_conversation_gets_its_verdict(asynchronous, ask, clock):
                 system = f"It is 2027-01-02T10:00:0{turn * clock}Z. " + "Mind the rules. " * 2000
                 await ask(client, turn, system, history)
 
-    provider = SimulatedProvider(base_ttft=0, seconds_per_input_token=0)
+    provider = instant_provider()
     with provider.serve() as url, instrumented() as recording:
         asyncio.run(talk(url))
-    found = [(t["outcome"], t.get("miss.cause"), t.get("miss.change")) for t in recording.turns]
-    later = ("miss", "system_changed", "timestamp") if clock else ("hit", None, None)
-    assert found == [("cold", None, None), later, later]
-    read = [(t["tokens.input"], t["tokens.cache_read"]) for t in recording.turns]
-    assert read == [(call.input_tokens, call.cache_read) for call in provider.calls]
+    assert_three_turns(recording, provider, clock)

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import gzip
 import io
-import time
 
 import aiohttp
 import httpx
@@ -18,14 +17,14 @@ from opentelemetry.instrumentation.utils import (
 from urllib3.util import Retry
 
 from otel_prefixcache.telemetry import observers
-from otel_prefixcache.testing import SimulatedProvider
 from tests.calls.apis import CHAT, MAIN_APIS, MESSAGES, NO_TLS, TOKENS
 from tests.calls.harness import instrumented, tokens_of
 from tests.calls.server import DROP, HANG, Answer, document, events
 from tests.calls.styles import drain, entered, result, take
 from tests.routes.clients import AIOHTTP, HTTPX, LIBRARIES, PATHS, encoded
-from tests.routes.harness import compare
-from tests.support.programs import free_port
+from tests.routes.harness import assert_three_turns, compare
+from tests.support.programs import free_port, wait_until
+from tests.support.providers import instant_provider
 
 KEY = "sk-ant-api03-Zq8Lr2VxT9mKp4WnB7cYd1HsJ6fGu3Ae5oRi0XtQ"
 BEGUN = [*MESSAGES.opening, MESSAGES.tokens[0]]
@@ -153,9 +152,7 @@ def test_a_stream_that_is_dropped_ends_when_it_is_collected(server, url, library
     with instrumented() as recording:
         asyncio.run(drop())
         gc.collect()
-        deadline = time.monotonic() + 5  # it ends on another thread
-        while not recording.spans and time.monotonic() < deadline:
-            time.sleep(0.01)
+        wait_until(lambda: recording.spans, 5)  # it ends on another thread
         assert "error.type" not in recording.span.attributes
 
 
@@ -339,28 +336,19 @@ def test_the_calls_span_is_current_only_while_it_is_sent():
     assert current == [recording.span.context]
 
 
-@pytest.fixture(scope="module")
-def simulated():
-    provider = SimulatedProvider(base_ttft=0, seconds_per_input_token=0, seconds_per_output_token=0)
-    with provider.serve() as url:
-        yield url
-
-
 @pytest.mark.parametrize("clock", [False, True], ids=["healthy", "timestamp"])
-def test_a_conversation_gets_its_verdict(simulated, library, clock):
-    messages = []
-    with instrumented() as recording:
+def test_a_conversation_gets_its_verdict(library, clock):
+    provider, messages = instant_provider(), []
+    with provider.serve() as url, instrumented() as recording:
         for turn in range(3):
             now = f"It is 2027-01-02T10:00:0{turn * clock}Z. "
             messages.append({"role": "user", "content": f"Question {turn}. " * 50})
             body = MESSAGES.request | {
-                "system": f"{library.name} {clock}. {now}" + "Mind the rules. " * 600,
+                "system": now + "Mind the rules. " * 600,
                 "messages": messages,
                 "cache_control": {"type": "ephemeral"},
                 "stream": turn == 1,
             }
-            asyncio.run(library.fetch(f"{simulated}/v1/messages", body))
+            asyncio.run(library.fetch(f"{url}/v1/messages", body))
             messages.append({"role": "assistant", "content": "This is simulated reply"})
-    found = [(t["outcome"], t.get("miss.cause"), t.get("miss.change")) for t in recording.turns]
-    later = ("miss", "system_changed", "timestamp") if clock else ("hit", None, None)
-    assert found == [("cold", None, None), later, later]
+    assert_three_turns(recording, provider, clock)

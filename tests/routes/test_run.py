@@ -12,6 +12,7 @@ from otel_prefixcache.cli.run import hook
 from otel_prefixcache.testing import PrefixGuard, SimulatedProvider
 from otel_prefixcache.wire import DIALECTS
 from tests.cli.conftest import cli, start  # noqa: F401
+from tests.support.providers import instant_provider
 
 # Sends three turns, whose system prompt holds the time if there is a third argument.
 PROGRAM = """
@@ -63,7 +64,7 @@ print("loaded:", [name for name in sys.modules if name.startswith(("opentelemetr
 
 @pytest.fixture
 def url():
-    with SimulatedProvider(reply=lambda _: "Yes", base_ttft=0).serve() as url:
+    with instant_provider(reply=lambda _: "Yes").serve() as url:
         yield url
 
 
@@ -73,7 +74,7 @@ def run(cli, tmp_path):  # noqa: F811
         Path(tmp_path, "agent.py").write_text(source)
         options = "--fail-on-miss", "--save", "out.jsonl"
         command = sys.executable, "agent.py", *arguments
-        done = cli("run", *options, "--", *command, env={"AWS_EC2_METADATA_DISABLED": "true"})
+        done = cli("run", *options, "--", *command)
         saved = (tmp_path / "out.jsonl").exists() and cli("report", "--json", "out.jsonl").stdout
         return done, json.loads(saved or "null")
 

@@ -1,12 +1,11 @@
 import re
 import zlib
-from contextlib import nullcontext
 from functools import partial
 
 import pytest
 
-import otel_prefixcache
 from otel_prefixcache.testing import PrefixGuard, SimulatedProvider
+from tests.scenarios.variants import scope
 from tests.support.callers import Caller
 from tests.support.spread import EVERY_COMBINATION
 
@@ -60,5 +59,5 @@ def style(request):
 @pytest.fixture
 def make_caller(provider, flavour, style):
     """Its calls are streamed, all inside one named `session`, or neither."""
-    with otel_prefixcache.session("task") if style == "named" else nullcontext():
+    with scope(style == "named"):
         yield partial(Caller, provider, flavour, stream=style == "streamed")

@@ -5,12 +5,11 @@ import random
 import pytest
 
 import otel_prefixcache
+from tests.scenarios.variants import every_flavour
 from tests.support.agents import FLAVOURS, new_id
 from tests.support.callers import TOOLS, Caller, Marked, assistant, system, user, words
 from tests.support.spread import spread
 from tests.support.verdicts import column, misses, sessions
-
-everywhere = pytest.mark.parametrize("flavour", FLAVOURS, ids=str)
 
 FIXED_TOKENS = 3000
 FIXED, INTRO = words("fixed", FIXED_TOKENS), words("intro", 150)
@@ -95,7 +94,7 @@ def test_a_variable_part_in_a_tool(make_caller, turns, variable):
     assert turns()[-1]["tokens.missed"] > 0.8 * FIXED_TOKENS
 
 
-@everywhere
+@every_flavour
 @pytest.mark.parametrize("length", [1, 3])
 def test_a_setting_that_is_new_in_each_session(provider, turns, guarded, flavour, length):
     caller = Caller(provider, flavour, marks=("system", "last"))
@@ -128,7 +127,7 @@ def test_agents_with_a_little_boilerplate_in_common_stay_cold(provider, turns, f
     assert column(turns(), "outcome") == ["cold", "hit"] * 8
 
 
-@everywhere
+@every_flavour
 def test_agents_with_the_same_large_tools_and_own_prompts_stay_cold(provider, turns, flavour):
     tools = [tool | {"description": words(tool["name"], 800)} for tool in TOOLS]
     for number in range(5):
@@ -137,7 +136,7 @@ def test_agents_with_the_same_large_tools_and_own_prompts_stay_cold(provider, tu
     assert misses(turns()) == {}
 
 
-@everywhere
+@every_flavour
 def test_different_documents_under_one_short_instruction_stay_cold(make_caller, turns):
     caller = make_caller(tools=None)
     for number in range(6):
@@ -145,7 +144,7 @@ def test_different_documents_under_one_short_instruction_stay_cold(make_caller, 
     assert misses(turns()) == {}
 
 
-@everywhere
+@every_flavour
 def test_calls_that_are_hours_apart_stay_cold(provider, turns, flavour):
     caller = Caller(provider, flavour)
     for number in range(4):
@@ -154,7 +153,7 @@ def test_calls_that_are_hours_apart_stay_cold(provider, turns, flavour):
     assert misses(turns()) == {}
 
 
-@everywhere
+@every_flavour
 def test_tenants_that_come_back_read_their_own_heads(provider, turns, flavour):
     caller = Caller(provider, flavour)
     for number in range(9):

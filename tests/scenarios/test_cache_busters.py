@@ -4,13 +4,13 @@ import itertools
 
 import pytest
 
+from tests.scenarios.variants import every_flavour, tails
 from tests.support.agents import CLAUDE, FLAVOURS, Agent
 from tests.support.faults import FAULTS
 from tests.support.verdicts import column, misses, part, sessions
 
 CASES = [(fault, flavour) for fault in FAULTS.values() for flavour in fault.flavours]
 REPEATING = [(fault, flavour) for fault, flavour in CASES if fault.repeats]
-tails = pytest.mark.parametrize("tail", [False, True], ids=["plain", "tail"])
 
 
 def play(agent, fault, strikes, turns):
@@ -100,7 +100,7 @@ def test_of_two_at_once_the_earlier_is_named(provider, turns, first, second, fla
     assert turns()[-1]["pattern"] == "healthy"
 
 
-@pytest.mark.parametrize("flavour", FLAVOURS, ids=str)
+@every_flavour
 def test_a_session_survives_a_new_head_and_tail_on_every_turn(provider, turns, flavour):
     agent = Agent(provider, flavour, tail=True, stream=True)
     for _ in range(6):

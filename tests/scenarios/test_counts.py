@@ -2,13 +2,10 @@
 
 import pytest
 
-from tests.support.agents import CLAUDE, FLAVOURS, IMAGE, OPENAI, RESPONSES, Flavour
+from tests.scenarios.variants import every_flavour, on
+from tests.support.agents import CLAUDE, IMAGE, OPENAI, RESPONSES, Flavour
 from tests.support.callers import Caller, results, system, user, words
 from tests.support.verdicts import column, misses
-
-
-def on(*flavours):
-    return pytest.mark.parametrize("flavour", flavours, ids=str)
 
 
 def opening(tokens=2000):
@@ -79,7 +76,7 @@ def test_reads_outside_the_prompt_count(make_caller, provider, turns, total):
     assert_true_counts_and_one_miss(caller, opening(), provider, turns)
 
 
-@on(*FLAVOURS)
+@every_flavour
 def test_no_cached_field_when_it_is_zero(make_caller, provider, turns):
     def edit(usage):
         if usage.get("cache_read_input_tokens") == 0:
@@ -183,7 +180,7 @@ def test_the_turn_after_a_hosted_tool(provider, turns, flavour, hosted_at, lost)
     assert list(misses(turns())) == [hosted_at + 1] * lost
 
 
-@on(*FLAVOURS)
+@every_flavour
 @pytest.mark.parametrize("evicted", [False, True])
 def test_a_large_file_does_not_swell_the_text_ahead_of_it(
     make_caller, provider, turns, flavour, evicted

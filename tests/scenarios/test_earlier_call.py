@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from tests.scenarios.variants import every_flavour, on
 from tests.support.agents import FLAVOURS, MARKED, RESPONSES
 from tests.support.callers import Caller, Marked, Said, assistant, results, system, user, words
 from tests.support.spread import spread
 from tests.support.verdicts import column, misses, sessions
 
-everywhere = pytest.mark.parametrize("flavour", FLAVOURS, ids=str)
 RULES = words("rules", 1500)
 
 
@@ -28,7 +28,7 @@ def with_new_ids(history, stamp, keep=0):
     return renamed + history[len(renamed) :]
 
 
-@everywhere
+@every_flavour
 @pytest.mark.parametrize(("calls", "says", "keep"), [(1, "", 0), (3, "Let me see.", 0), (1, "", 2)])
 def test_tool_call_ids_are_made_anew(make_caller, turns, guarded, calls, says, keep):
     caller, histories = make_caller(), [opening("one"), opening("two")]
@@ -42,7 +42,7 @@ def test_tool_call_ids_are_made_anew(make_caller, turns, guarded, calls, says, k
     assert guarded() == {"history_rewritten"}
 
 
-@everywhere
+@every_flavour
 def test_users_who_make_the_same_calls_under_their_own_ids_stay_apart(provider, turns, flavour):
     caller, histories = Caller(provider, flavour), [opening(), opening()]
     for number, history in itertools.product(range(5), histories):
@@ -88,7 +88,7 @@ def test_a_transcript_grows_inside_one_block(provider, turns, guarded, flavour, 
     assert guarded()
 
 
-@everywhere
+@every_flavour
 def test_a_transcript_with_a_block_for_each_entry_is_healthy(make_caller, turns, guarded):
     caller, log = make_caller(marks=("system",)), [words("request", 1200)]
     for number in range(6):
@@ -159,7 +159,7 @@ def test_a_repeated_turn_before_a_trailing_note(make_caller, provider, turns, gu
     assert turns()[-1]["tokens.missed"] > 10_000
 
 
-@pytest.mark.parametrize("flavour", MARKED[:1], ids=str)
+@on(*MARKED[:1])
 @pytest.mark.parametrize("note", NOTES)
 def test_a_summary_request_moves_its_marker_back(make_caller, turns, note):
     caller = make_caller(marks=("system",))
@@ -218,7 +218,7 @@ def test_a_summary_replaces_an_earlier_one(make_caller, turns, guarded, role, ti
     assert guarded() == {"compaction"}
 
 
-@everywhere
+@every_flavour
 def test_a_warm_up_call_then_a_session(make_caller, provider, turns, guarded):
     caller = make_caller(marks=("system",))
     caller.ask([system(RULES), user("warmup")], "")
@@ -228,7 +228,7 @@ def test_a_warm_up_call_then_a_session(make_caller, provider, turns, guarded):
     assert len(set(sessions(turns())[1:])) == 1
 
 
-@pytest.mark.parametrize("flavour", RESPONSES, ids=str)
+@on(*RESPONSES)
 @pytest.mark.parametrize("chained", [1, 3])
 @pytest.mark.parametrize("warmed", [[], [system(RULES)]], ids=["no input", "system"])
 def test_a_warm_up_then_a_chain_then_the_whole_history(
@@ -245,7 +245,7 @@ def test_a_warm_up_then_a_chain_then_the_whole_history(
     assert misses(turns()) == {}
 
 
-@everywhere
+@every_flavour
 @pytest.mark.parametrize("kept", [0, 2])
 def test_one_of_several_samples_is_kept_at_each_turn(make_caller, turns, guarded, kept):
     caller = make_caller()
@@ -257,7 +257,7 @@ def test_one_of_several_samples_is_kept_at_each_turn(make_caller, turns, guarded
     assert (misses(turns()), guarded()) == ({}, set())
 
 
-@everywhere
+@every_flavour
 def test_a_retry_adds_a_block_to_the_last_message(make_caller, turns, guarded, flavour):
     caller = make_caller()
     history = caller.chat(opening(), 3)
@@ -268,7 +268,7 @@ def test_a_retry_adds_a_block_to_the_last_message(make_caller, turns, guarded, f
     assert misses(turns()) == ({5: "history_rewritten"} if flavour.regime == "breakpoints" else {})
 
 
-@pytest.mark.parametrize("flavour", RESPONSES, ids=str)
+@on(*RESPONSES)
 @pytest.mark.parametrize("keeps_id", [True, False])
 @pytest.mark.parametrize("keeps_opener", [True, False])
 def test_a_compaction_item_is_resent(make_caller, turns, guarded, keeps_id, keeps_opener):
@@ -287,7 +287,7 @@ def test_a_compaction_item_is_resent(make_caller, turns, guarded, keeps_id, keep
     assert guarded() == {"compaction"}
 
 
-@everywhere
+@every_flavour
 def test_an_agent_whose_prompt_extends_another_is_no_later_turn(make_caller, turns):
     caller = make_caller()
     caller.ask([system(RULES), user(words("one task", 100))])

@@ -6,6 +6,7 @@ import pytest
 
 from otel_prefixcache.engine.diff.comparison import every_break
 from otel_prefixcache.logs.requests import read_prompts
+from tests.scenarios.variants import every_flavour
 from tests.support.agents import FLAVOURS, Agent
 from tests.support.faults import FAULTS
 from tests.support.spread import EVERY_COMBINATION
@@ -57,7 +58,7 @@ def test_two_to_four_faults_at_once(provider, turns, seed):
     assert {last["miss.cause"], *last.get("miss.also", ())} == {each.cause for each in findings}
 
 
-@pytest.mark.parametrize("flavour", FLAVOURS, ids=str)
+@every_flavour
 def test_a_session_stays_whole_when_its_head_and_context_change_on_every_turn(
     provider, turns, flavour
 ):

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from tests.scenarios.variants import every_flavour, on
 from tests.support.agents import CLAUDE, FLAVOURS, IMAGE, RESPONSES, Flavour
 from tests.support.callers import (
     Caller,
@@ -17,11 +18,6 @@ from tests.support.callers import (
 from tests.support.verdicts import column, misses
 
 APIS = ("messages", "chat", "responses")
-STEPS = [flavour for flavour in FLAVOURS if flavour.regime == "steps"]
-
-
-def on(*flavours):
-    return pytest.mark.parametrize("flavour", flavours, ids=str)
 
 
 def serving(model):
@@ -33,7 +29,7 @@ def opening():
     return [system(words("rules", 2000)), user(words("task", 300))]
 
 
-@on(*FLAVOURS)
+@every_flavour
 @pytest.mark.parametrize("harmless", ["model", "setting", "system", "pause"])
 def test_a_change_that_would_lose_everything_does_not_explain_a_partial_read(
     provider, turns, flavour, harmless
@@ -61,7 +57,7 @@ def test_a_change_that_would_lose_everything_does_not_explain_a_partial_read(
     assert "miss.also" not in turns()[-1]
 
 
-@on(*FLAVOURS)
+@every_flavour
 def test_a_late_edit_does_not_explain_an_expired_prefix(make_caller, provider, turns):
     caller = make_caller()
     history = caller.loop(opening(), 8, tokens=1500)
@@ -272,7 +268,7 @@ def test_the_reply_says_why(make_caller, provider, turns, says, cause, path):
     assert turns()[-1].get("miss.path") == path
 
 
-@on(*FLAVOURS)
+@every_flavour
 def test_what_is_left_admits_gateways_and_templates(provider, turns, flavour):
     caller = Caller(provider, flavour)
     history = caller.loop(opening(), 2)

@@ -4,12 +4,10 @@ import re
 
 import pytest
 
-import otel_prefixcache
-from tests.support.agents import CLAUDE, FLAVOURS, IMAGE, Agent, Message, make_tool, prose
+from tests.scenarios.variants import every_flavour, naming, scope, tails
+from tests.support.agents import CLAUDE, IMAGE, Agent, Message, make_tool, prose
 from tests.support.faults import FAULTS, old, rewrite
 from tests.support.verdicts import column, misses, part, sessions
-
-every_flavour = pytest.mark.parametrize("flavour", FLAVOURS, ids=str)
 
 
 def assert_next_turn(agent, turns, **expected):
@@ -116,7 +114,7 @@ def test_keeping_only_the_newest_images(provider, turns):
 
 
 @every_flavour
-@pytest.mark.parametrize("tail", [False, True], ids=["plain", "tail"])
+@tails
 def test_a_window_that_drops_the_opener_too(provider, turns, flavour, tail):
     agent = Agent(provider, flavour, tail=tail, talks_every=1)
     for _ in range(12):
@@ -239,11 +237,11 @@ def test_prompts_that_differ_by_a_word_are_different_agents_until_every_one_does
 
 
 @every_flavour
-@pytest.mark.parametrize("named", [False, True], ids=["unnamed", "named"])
+@naming
 def test_title_requests_between_turns_are_not_the_previous_turn(provider, turns, flavour, named):
     agent = Agent(provider, flavour)
     titler = Agent(provider, flavour, seed=1, head=1, tools=[], context=None, markers={"system"})
-    with otel_prefixcache.session("chat") if named else pytest.MonkeyPatch.context():
+    with scope(named):
         for _ in range(5):
             agent.turn()
             titler.history = [Message("user", f"Title this:\n{agent.history[-1].text}")]

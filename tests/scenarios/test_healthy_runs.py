@@ -4,11 +4,9 @@ import random
 
 import pytest
 
+from tests.scenarios.variants import every_flavour, on, tails
 from tests.support.agents import CLAUDE, FLAVOURS, OPENAI, Agent, Message, make_tool, prose
 from tests.support.verdicts import column, misses, sessions
-
-every_flavour = pytest.mark.parametrize("flavour", FLAVOURS, ids=str)
-tails = pytest.mark.parametrize("tail", [False, True], ids=["plain", "tail"])
 
 
 def assert_healthy(turns):
@@ -63,7 +61,7 @@ def test_text_as_a_string_and_then_as_a_block(provider, turns, flavour):
     assert len(set(column(turns(), "hash.system"))) == 1
 
 
-@pytest.mark.parametrize("flavour", [f for f in FLAVOURS if f.api != "chat"], ids=str)
+@on(*[f for f in FLAVOURS if f.api != "chat"])
 def test_deferred_tools(provider, turns, flavour):
     agent = Agent(provider, flavour)
     for number in range(7):

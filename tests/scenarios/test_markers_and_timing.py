@@ -5,12 +5,9 @@ import time
 import pytest
 
 from otel_prefixcache.testing import Reply, SimulatedProvider
+from tests.scenarios.variants import every_flavour, on, tails
 from tests.support.agents import CLAUDE, FLAVOURS, MARKED, Agent, Message, prose
 from tests.support.verdicts import column, misses, part
-
-every_flavour = pytest.mark.parametrize("flavour", FLAVOURS, ids=str)
-marked_flavours = pytest.mark.parametrize("flavour", MARKED, ids=str)
-tails = pytest.mark.parametrize("tail", [False, True], ids=["plain", "tail"])
 
 
 def only_markers(flavour):
@@ -18,7 +15,7 @@ def only_markers(flavour):
 
 
 @tails
-@marked_flavours
+@on(*MARKED)
 def test_no_breakpoint(provider, turns, flavour, tail):
     Agent(provider, flavour, tail=tail, markers=set(), fields=only_markers(flavour)).run(6)
     assert misses(turns()) == dict.fromkeys(range(2, 7), "no_breakpoint")
@@ -26,7 +23,7 @@ def test_no_breakpoint(provider, turns, flavour, tail):
 
 
 @tails
-@marked_flavours
+@on(*MARKED)
 def test_history_after_the_last_marker(provider, turns, flavour, tail):
     fields = only_markers(flavour)
     Agent(provider, flavour, tail=tail, markers={"context"}, fields=fields, size=4000).run(9)
@@ -36,7 +33,7 @@ def test_history_after_the_last_marker(provider, turns, flavour, tail):
     assert turns()[-1]["pattern"] == "steady_decline"
 
 
-@marked_flavours
+@on(*MARKED)
 @pytest.mark.parametrize("head", [set(), {"context"}], ids=["bare", "head"])
 def test_a_marker_on_the_volatile_tail(provider, turns, flavour, head):
     markers = head | ({"tail"} if flavour == CLAUDE else set())
@@ -61,7 +58,7 @@ def test_lookback(provider, turns, tail, blocks, missed):
     assert misses(turns()) == ({5: "lookback_exceeded"} if missed else {})
 
 
-@pytest.mark.parametrize("flavour", MARKED[1:], ids=str)
+@on(*MARKED[1:])
 def test_lookback_over_message_ends(provider, turns, flavour):
     agent = Agent(provider, flavour).run(4)
     agent.history += [Message("user", f"Note {number}.") for number in range(90)]
@@ -69,7 +66,7 @@ def test_lookback_over_message_ends(provider, turns, flavour):
     assert misses(turns()) == {5: "lookback_exceeded"}
 
 
-@pytest.mark.parametrize("flavour", MARKED[1:], ids=str)
+@on(*MARKED[1:])
 def test_an_explicit_marker_that_moves_leaves_its_entry_behind(provider, turns, flavour):
     Agent(provider, flavour, markers={"context", "history"}, fields=only_markers(flavour)).run(5)
     assert misses(turns()) == dict.fromkeys([3, 4, 5], "lookback_exceeded")

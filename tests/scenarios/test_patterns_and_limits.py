@@ -4,11 +4,10 @@ import logging
 
 import pytest
 
+from tests.scenarios.variants import every_flavour, on, tails
 from tests.support.agents import CLAUDE, FLAVOURS, Agent
 from tests.support.faults import FAULTS
 from tests.support.verdicts import column, misses, part, sessions
-
-every_flavour = pytest.mark.parametrize("flavour", FLAVOURS, ids=str)
 
 
 def strike_each_turn(agent, fault, turns):
@@ -86,8 +85,8 @@ def test_one_log_line_per_session_and_cause(provider, turns, caplog):
         assert "Current time" not in line
 
 
-@pytest.mark.parametrize("flavour", [f for f in FLAVOURS if f.api == "chat"], ids=str)
-@pytest.mark.parametrize("tail", [False, True], ids=["plain", "tail"])
+@on(*[f for f in FLAVOURS if f.api == "chat"])
+@tails
 def test_without_usage_a_changed_prefix_is_still_placed(provider, turns, flavour, tail):
     agent = Agent(provider, flavour, tail=tail, stream=True, fields={"stream_options": None}).run(4)
     finding = FAULTS["result_time"].strike(agent)

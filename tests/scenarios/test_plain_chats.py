@@ -4,12 +4,11 @@ import random
 
 import pytest
 
+from tests.scenarios.variants import every_flavour, on, tails
 from tests.support.agents import CLAUDE, FLAVOURS, MARKED, Agent, Message, prose
 from tests.support.faults import FAULTS, rewrite
 from tests.support.verdicts import column, misses, part, sessions
 
-every_flavour = pytest.mark.parametrize("flavour", FLAVOURS, ids=str)
-tails = pytest.mark.parametrize("tail", [False, True], ids=["plain", "tail"])
 STYLES = {
     "short": lambda rng, number: f"Question {number}?",
     "repeated": lambda rng, number: "Continue.",
@@ -120,7 +119,7 @@ def with_a_note_in_the_question(chat, turns, before=False):
         question.text = text
 
 
-@pytest.mark.parametrize("flavour", [f for f in FLAVOURS if f.regime == "steps"], ids=str)
+@on(*[f for f in FLAVOURS if f.regime == "steps"])
 @pytest.mark.parametrize("before", [False, True])
 def test_a_note_inside_the_last_message_is_a_volatile_tail(provider, turns, flavour, before):
     with_a_note_in_the_question(Chat(provider, flavour), 7, before)
@@ -128,7 +127,7 @@ def test_a_note_inside_the_last_message_is_a_volatile_tail(provider, turns, flav
     assert turns()[-1]["pattern"] == "healthy"
 
 
-@pytest.mark.parametrize("flavour", MARKED, ids=str)
+@on(*MARKED)
 def test_a_note_inside_the_marked_message(provider, turns, flavour):
     with_a_note_in_the_question(Chat(provider, flavour), 7)
     # Until turn 4, the loss is smaller than the tail, whose size can only be estimated.

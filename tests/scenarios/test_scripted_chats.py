@@ -1,15 +1,12 @@
 """Chats as people script them: filler for text, and replies that the model never gave."""
 
-from contextlib import nullcontext
-
 import pytest
 
-import otel_prefixcache
+from tests.scenarios.variants import naming, scope
 from tests.support.verdicts import column, misses, sessions
 
 SYSTEM = "lorem " * 1500
 SUMMARY = "Summary: " + "done " * 400
-naming = pytest.mark.parametrize("named", [False, True], ids=["unnamed", "named"])
 
 
 def question(number):
@@ -19,10 +16,6 @@ def question(number):
 def script(turns, ask=question, reply="step {}"):
     """What turn number `turns` sends: the user's texts and the assistant's by turns."""
     return [text for n in range(turns) for text in (reply.format(n), ask(n))][1:]
-
-
-def scope(named):
-    return otel_prefixcache.session("task") if named else nullcontext()
 
 
 @pytest.fixture(params=["messages", "chat"])

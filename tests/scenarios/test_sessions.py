@@ -3,7 +3,6 @@
 import asyncio
 import random
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
 import anthropic
 import openai
@@ -12,18 +11,12 @@ from opentelemetry import baggage, context
 
 import otel_prefixcache
 from otel_prefixcache.testing import Failure
-from tests.support.agents import CLAUDE, FLAVOURS, MARKED, RESPONSES, Agent, Message, new_id, prose
+from tests.scenarios.variants import every_flavour, naming, on, scope, tails
+from tests.support.agents import CLAUDE, MARKED, RESPONSES, Agent, Message, new_id, prose
 from tests.support.faults import FAULTS
 from tests.support.verdicts import column, misses, part, sessions
 
-every_flavour = pytest.mark.parametrize("flavour", FLAVOURS, ids=str)
-tails = pytest.mark.parametrize("tail", [False, True], ids=["plain", "tail"])
-naming = pytest.mark.parametrize("named", [False, True], ids=["unnamed", "named"])
 CONVERSATION = "gen_ai.conversation.id"
-
-
-def scope(named):
-    return otel_prefixcache.session("task") if named else nullcontext()
 
 
 @every_flavour
@@ -110,7 +103,7 @@ def test_sessions_on_many_threads(provider, turns):
     assert len(set(column(turns(), "session.id"))) == 17
 
 
-@pytest.mark.parametrize("flavour", RESPONSES, ids=str)
+@on(*RESPONSES)
 @pytest.mark.parametrize("link", ["previous_response_id", "conversation"])
 @pytest.mark.parametrize("stream", [False, True])
 def test_history_on_the_server(provider, turns, flavour, link, stream):
@@ -134,7 +127,7 @@ def test_history_on_the_server(provider, turns, flavour, link, stream):
     assert set(column(turns(), CONVERSATION)) == {"conv_1" if link == "conversation" else None}
 
 
-@pytest.mark.parametrize("flavour", RESPONSES, ids=str)
+@on(*RESPONSES)
 def test_instructions_are_not_inherited_from_the_previous_response(provider, turns, flavour):
     create = provider.openai().responses.create
     first = create(model=flavour.model, instructions="Be brief. " * 600, input="Hello? " * 900)
@@ -177,7 +170,7 @@ def test_one_shot_calls_with_a_volatile_head(provider, turns, flavour, fault):
         assert part(turns()[-1], expected) == expected
 
 
-@pytest.mark.parametrize("flavour", MARKED, ids=str)
+@on(*MARKED)
 @pytest.mark.parametrize("forces_a_tool", [False, True])
 def test_one_shot_calls_with_the_breakpoint_on_the_question(
     provider, turns, flavour, forces_a_tool
@@ -243,7 +236,7 @@ def test_a_head_that_has_expired(provider, turns, flavour):
     assert misses(turns()) == {2: "ttl_expired"}
 
 
-@pytest.mark.parametrize("flavour", MARKED, ids=str)
+@on(*MARKED)
 def test_agents_that_call_tools_are_not_one_shot_calls(provider, turns, flavour):
     for seed in range(4):
         Agent(provider, flavour, seed, markers={"history"}).turn()

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,8 @@ import openai
 import pytest
 
 from otel_prefixcache.testing import Failure, Reply, SimulatedProvider, ToolCall
+from tests.support.programs import run
+from tests.support.providers import instant_provider
 
 LONG = "word " * 4000
 ASK = [{"role": "user", "content": LONG}]
@@ -153,7 +154,7 @@ def test_failures_take_each_provider_s_shape(provider):
 
 
 def test_claude_on_vertex_has_a_cache_for_each_project():
-    provider = SimulatedProvider(reply=lambda body: REPLY, base_ttft=0, seconds_per_input_token=0)
+    provider = instant_provider(reply=lambda body: REPLY)
     with provider.serve() as url:
         for project, token in [("shop", "first"), ("shop", "renewed"), ("depot", "renewed")]:
             messages = anthropic.AnthropicVertex(
@@ -187,5 +188,5 @@ def test_threads_get_unique_ids_and_the_record_is_bounded():
 
 def test_the_package_imports_the_simulator_and_sdks_only_on_use():
     code = "import sys, otel_prefixcache.testing; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    modules = run(sys.executable, "-c", code).stdout.split()
     assert not {"anthropic", "openai", "otel_prefixcache.testing.simulator"} & set(modules)

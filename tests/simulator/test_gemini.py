@@ -10,6 +10,7 @@ from google import genai
 from google.genai import errors
 
 from otel_prefixcache.testing import Failure, Reply, SimulatedProvider, ToolCall
+from tests.support.providers import instant_provider
 
 FLASH, PRO, NEXT = "gemini-2.5-flash", "gemini-3.1-pro-preview", "gemini-4-pro"
 ARGUMENTS = {"path": "a file with a long naïve name.py"}
@@ -25,7 +26,7 @@ def user(letter, tokens):
 
 @pytest.fixture
 def provider():
-    return SimulatedProvider(base_ttft=0, seconds_per_input_token=0, seconds_per_output_token=0)
+    return instant_provider()
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import urlencode
@@ -17,8 +18,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from grafana.generate.rules import rule_file
 from otel_prefixcache.testing import SimulatedProvider
+from tests.support import programs
 from tests.support.otlp import OtlpReceiver, attributes_of
-from tests.support.programs import ROOT, child_env, free_port, require_program
+from tests.support.programs import LAUNCHER, ROOT, child_env, free_port, pointed_at, require_program
 
 COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 ZERO_INGESTION = "--enable-feature=created-timestamp-zero-ingestion"
@@ -35,14 +37,7 @@ def fetch(url, form=None):
         raise
 
 
-def wait_until(condition, seconds):
-    """Polls until the condition holds, and says whether it did."""
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.5)
-    return True
+wait_until = partial(programs.wait_until, every=0.5)  # each try is a query to a server
 
 
 def listening(url):
@@ -156,16 +151,11 @@ class Stack:
             base_ttft=0.02, seconds_per_input_token=seconds_per_token, keep_calls=10_000
         )
         url = self._cleanup.enter_context(provider.serve())
-        settings = {
-            "ANTHROPIC_BASE_URL": url,
-            "ANTHROPIC_API_KEY": "simulated",
-            "OPENAI_BASE_URL": f"{url}/v1",
-            "OPENAI_API_KEY": "simulated",
+        settings = pointed_at(url) | {
             "OTEL_SERVICE_NAME": service,
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{self.grpc}",
         }
-        launcher = Path(sys.executable).with_name("opentelemetry-instrument")
-        command = [launcher, sys.executable, Path(__file__).with_name("agent.py"), *arguments]
+        command = [LAUNCHER, sys.executable, Path(__file__).with_name("agent.py"), *arguments]
         process, log = self._spawn(service, command, child_env(**settings | env))
         self.agents[service] = Agent(process, provider, log)
         return self.agents[service]

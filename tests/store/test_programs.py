@@ -3,17 +3,16 @@
 import datetime
 import ipaddress
 import json
-import sys
 
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from otel_prefixcache.testing import SimulatedProvider
-from tests.support.programs import child_env, free_port, run
+from tests.support.programs import child_env, free_port, pointed_at, run
+from tests.support.providers import instant_provider
 from tests.support.valkey_server import Relay, ValkeyServer
-from tests.support.venvs import cached_venv
+from tests.support.venvs import GREEN_THREADS, python_on
 from tests.workers.fleet import API_KEY, Player
 
 PROGRAM = """
@@ -36,28 +35,19 @@ for n in range(turn - 1):
     messages += [{"role": "assistant", "content": "Wait."}, {"role": "user", "content": f"{n}?"}]
 openai.OpenAI().chat.completions.create(model="gpt-4.1", messages=messages)
 """
-PATCHING = {
-    "threads": "",
-    "gevent": "import gevent.monkey; gevent.monkey.patch_all()",
-    "eventlet": "import eventlet; eventlet.monkey_patch()",
-}
 
 
 def converse(store, turns, scheduler="threads"):
-    python = sys.executable
-    if PATCHING[scheduler]:
-        python = cached_venv("green-store", "gevent", "eventlet", extras="openai,store") / "python"
-    with SimulatedProvider(
-        base_ttft=0, seconds_per_input_token=0, reply=lambda _: "Wait."
-    ).serve() as url:
+    python, patching = python_on(scheduler)
+    with instant_provider(reply=lambda _: "Wait.").serve() as url:
         env = child_env(
-            OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY=API_KEY, OTEL_PREFIXCACHE_STORE=store
+            **pointed_at(url) | {"OPENAI_API_KEY": API_KEY}, OTEL_PREFIXCACHE_STORE=store
         )
-        program = PATCHING[scheduler] + PROGRAM
+        program = patching + PROGRAM
         return [json.loads(run(python, "-c", program, turn, env=env).stdout) for turn in turns]
 
 
-@pytest.mark.parametrize("scheduler", PATCHING)
+@pytest.mark.parametrize("scheduler", ["threads", *GREEN_THREADS])
 def test_a_reply_that_beats_the_look_up_keeps_its_verdict_and_write(server, scheduler):
     with Relay(server, delay=0.1) as slow:
         first, second = converse(f"{slow.url}?socket_timeout=5", (1, 2), scheduler)

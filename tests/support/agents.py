@@ -17,6 +17,7 @@ from typing import NamedTuple
 import openai
 
 from otel_prefixcache.testing import Reply, ToolCall
+from tests.support.providers import endpoint_of
 
 
 class Flavour(NamedTuple):
@@ -168,7 +169,7 @@ class Agent:
             assert response.read()
             assert response.status_code == 200
             return response
-        endpoint = client.chat.completions if api == "chat" else getattr(client, api)
+        endpoint = endpoint_of(client, api)
         return endpoint.create(**body, extra_body=self.fields, extra_headers=self.headers)
 
     def _tool_output(self):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from otel_prefixcache.testing import Reply, ToolCall
 from tests.support.agents import HTTP, make_tool, prose
+from tests.support.providers import endpoint_of
 
 TOOLS = [make_tool(random.Random(name), name) for name in ("read", "write", "search")]
 
@@ -72,7 +73,7 @@ class Caller:
         self.provider.clock.advance(2)
         self.provider.script(Reply(says, [ToolCall("read", {})] * calls, thinks))
         api = self.flavour.api
-        endpoint = self.client.chat.completions if api == "chat" else getattr(self.client, api)
+        endpoint = endpoint_of(self.client, api)
         response = endpoint.create(**self.body(messages), extra_body=fields)
         events = list(response) if self.stream else None
         ids = [self.provider.calls[-1].tool_call_id(index) for index in range(calls)]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.support.programs import CACHE, free_port, require_program
+from tests.support.programs import CACHE, free_port, pointed_at, require_program
 
 MODEL = "smollm2"
 FINISHED_CALL = re.compile(
@@ -56,12 +56,7 @@ class LlamaServer:
         self.port = free_port()
         self.log = Path(folder) / f"llama-{self.port}.log"
         self.url = f"http://127.0.0.1:{self.port}"
-        self.env = {
-            "ANTHROPIC_BASE_URL": self.url,
-            "ANTHROPIC_API_KEY": "unused",
-            "OPENAI_BASE_URL": f"{self.url}/v1",
-            "OPENAI_API_KEY": "unused",
-        }
+        self.env = pointed_at(self.url)
 
     def __enter__(self):
         # One thread, because llama.cpp's threads spin while they wait for a busy core.

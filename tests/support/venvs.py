@@ -7,6 +7,11 @@ import sys
 
 from tests.support.programs import CACHE, ROOT, require_program, run
 
+GREEN_THREADS = {
+    "gevent": "import gevent.monkey; gevent.monkey.patch_all()",
+    "eventlet": "import eventlet; eventlet.monkey_patch()",
+}
+
 
 def cached_venv(name, *requirements, extras=""):
     """The bin folder of a virtualenv with these requirements and this checkout, editable.
@@ -30,3 +35,11 @@ def cached_venv(name, *requirements, extras=""):
             run(uv, *install, "--editable", project, *requirements)
             stamp.write_text(recipe)
     return folder / "bin"
+
+
+def python_on(scheduler):
+    """The Python to run a program with, and the line that must come first in it."""
+    if scheduler not in GREEN_THREADS:
+        return sys.executable, ""
+    folder = cached_venv("green", *GREEN_THREADS, extras="openai,store")
+    return folder / "python", GREEN_THREADS[scheduler]

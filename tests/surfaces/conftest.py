@@ -1,5 +1,6 @@
-import httpx2
 import pytest
+
+from tests.support.providers import mock_http
 
 
 @pytest.fixture(autouse=True)
@@ -9,10 +10,4 @@ def no_cloud_metadata(monkeypatch):
 
 @pytest.fixture
 def http():
-    """Makes an HTTP client that answers each request by calling a function."""
-
-    def client(answer, is_async=False):
-        kind = httpx2.AsyncClient if is_async else httpx2.Client
-        return kind(transport=httpx2.MockTransport(answer))
-
-    return client
+    return mock_http

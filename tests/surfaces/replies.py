@@ -1,10 +1,14 @@
 """Replies as the providers write them."""
 
+import base64
 import json
+import struct
+import zlib
 
 import httpx2
 
-LOOPBACK = "http://127.0.0.1:9"
+from tests.support.providers import LOOPBACK as LOOPBACK
+
 CLAUDE = "claude-sonnet-4-6"
 ASK = {"max_tokens": 10, "messages": [{"role": "user", "content": "Hello"}]}
 
@@ -74,6 +78,24 @@ def in_pieces(body, content_type, size=37):
 def sse(events):
     text = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
     return in_pieces(text.encode(), "text/event-stream")
+
+
+def frame(headers, payload):
+    """One message of Amazon's event stream."""
+    packed = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for name, value in headers.items()
+    )
+    body = json.dumps(payload).encode()
+    prelude = struct.pack(">II", 16 + len(packed) + len(body), len(packed))
+    whole = prelude + struct.pack(">I", zlib.crc32(prelude)) + packed + body
+    return whole + struct.pack(">I", zlib.crc32(whole))
+
+
+def frames(events):
+    headers = {":event-type": "chunk", ":message-type": "event"}
+    encoded = (base64.b64encode(json.dumps(event).encode()).decode() for event in events)
+    return b"".join(frame(headers, {"bytes": text, "p": "abc"}) for text in encoded)
 
 
 def tokens(turn):

@@ -1,17 +1,16 @@
 import asyncio
-import base64
 import json
-import struct
-import zlib
 
 import anthropic
 import httpx2
 import pytest
 
+from tests.support.providers import LOOPBACK, mock_http
 from tests.surfaces.replies import (
     ASK,
     CLAUDE,
-    LOOPBACK,
+    frame,
+    frames,
     in_pieces,
     message,
     message_events,
@@ -33,23 +32,6 @@ CLOUDS = {
 }
 
 
-def frame(headers, payload):
-    packed = b"".join(
-        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
-        for name, value in headers.items()
-    )
-    body = json.dumps(payload).encode()
-    prelude = struct.pack(">II", 16 + len(packed) + len(body), len(packed))
-    whole = prelude + struct.pack(">I", zlib.crc32(prelude)) + packed + body
-    return whole + struct.pack(">I", zlib.crc32(whole))
-
-
-def frames(events):
-    headers = {":event-type": "chunk", ":message-type": "event"}
-    encoded = (base64.b64encode(json.dumps(event).encode()).decode() for event in events)
-    return b"".join(frame(headers, {"bytes": text, "p": "abc"}) for text in encoded)
-
-
 def answer(request):
     events = message_events(message())
     if request.url.path.endswith("invoke-with-response-stream"):
@@ -62,10 +44,10 @@ def answer(request):
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("cloud", CLOUDS)
-def test_a_cloud_call_gives_one_span(telemetry, http, cloud, stream, is_async):
+def test_a_cloud_call_gives_one_span(telemetry, cloud, stream, is_async):
     credentials, model, provider = CLOUDS[cloud]
     kind = getattr(anthropic, "Async" * is_async + cloud)
-    client = kind(**credentials, base_url=LOOPBACK, http_client=http(answer, is_async))
+    client = kind(**credentials, base_url=LOOPBACK, http_client=mock_http(answer, is_async))
 
     async def call():
         result = await client.messages.create(model=model, stream=stream, **ASK)
@@ -88,24 +70,24 @@ def test_a_cloud_call_gives_one_span(telemetry, http, cloud, stream, is_async):
     assert telemetry.total("prefixcache.cost.usd") == pytest.approx(0.00324 * premium)
 
 
-def test_bedrock_with_middleware_is_counted_once(telemetry, http):
+def test_bedrock_with_middleware_is_counted_once(telemetry):
     client = anthropic.AnthropicBedrock(
         **AWS,
         base_url=LOOPBACK,
-        http_client=http(answer),
+        http_client=mock_http(answer),
         middleware=[lambda request, call_next: call_next(request)],
     )
     assert len(list(client.messages.create(model=BEDROCK_MODEL, stream=True, **ASK))) == 6
     assert [tokens(turn) for turn in telemetry.turns] == [(4520, 4000, 7)]
 
 
-def test_a_bedrock_exception_frame_is_the_error(telemetry, http):
+def test_a_bedrock_exception_frame_is_the_error(telemetry):
     headers = {":exception-type": "throttlingException", ":message-type": "exception"}
     body = frames(message_events(message())[:3]) + frame(headers, {"message": "Slow down"})
     client = anthropic.AnthropicBedrock(
         **AWS,
         base_url=LOOPBACK,
-        http_client=http(lambda _: in_pieces(body, "application/vnd.amazon.eventstream")),
+        http_client=mock_http(lambda _: in_pieces(body, "application/vnd.amazon.eventstream")),
     )
     with pytest.raises(anthropic.APIError):
         list(client.messages.create(model=BEDROCK_MODEL, stream=True, **ASK))
@@ -113,11 +95,11 @@ def test_a_bedrock_exception_frame_is_the_error(telemetry, http):
     assert turn["error.type"] == "throttlingException"
 
 
-def test_a_change_of_model_in_the_url_is_seen(telemetry, http):
+def test_a_change_of_model_in_the_url_is_seen(telemetry):
     client = anthropic.AnthropicBedrock(
         **AWS,
         base_url=LOOPBACK,
-        http_client=http(lambda _: httpx2.Response(200, json=message(read=0, written=4500))),
+        http_client=mock_http(lambda _: httpx2.Response(200, json=message(read=0, written=4500))),
     )
     turns = [*ASK["messages"], {"role": "assistant", "content": "Hi"}, *ASK["messages"]]
     client.messages.create(model=BEDROCK_MODEL, **ASK)

@@ -7,7 +7,8 @@ import anthropic
 import httpx2
 import pytest
 
-from tests.surfaces.replies import ASK, CLAUDE, LOOPBACK, message, message_events, sse, tokens
+from tests.support.providers import LOOPBACK, mock_http
+from tests.surfaces.replies import ASK, CLAUDE, message, message_events, sse, tokens
 
 FALLBACK = "claude-opus-4-8"
 REFUSED = message(
@@ -22,7 +23,7 @@ PAUSED = message(
 )
 
 
-def call(http, middleware, replies, stream, is_async=False):
+def call(middleware, replies, stream, is_async=False):
     def answer(request):
         reply = replies.pop(0)
         if isinstance(reply, int):
@@ -34,7 +35,7 @@ def call(http, middleware, replies, stream, is_async=False):
     client = kind(
         api_key="dummy",
         base_url=LOOPBACK,
-        http_client=http(answer, is_async),
+        http_client=mock_http(answer, is_async),
         middleware=[middleware],
     )
 
@@ -51,9 +52,9 @@ def call(http, middleware, replies, stream, is_async=False):
 
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_refusal_and_its_fallback(telemetry, http, stream, is_async):
+def test_a_refusal_and_its_fallback(telemetry, stream, is_async):
     middleware = anthropic.BetaRefusalFallbackMiddleware([{"model": FALLBACK}])
-    call(http, middleware, [REFUSED, message(read=0, model=FALLBACK)], stream, is_async)
+    call(middleware, [REFUSED, message(read=0, model=FALLBACK)], stream, is_async)
     assert [(turn["gen_ai.request.model"], *tokens(turn)) for turn in telemetry.turns] == [
         (CLAUDE, 1520, 1000, 7),
         (FALLBACK, 520, 0, 7),
@@ -64,30 +65,30 @@ def test_a_refusal_and_its_fallback(telemetry, http, stream, is_async):
 
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_turn_resumed_twice(telemetry, http, stream, is_async):
+def test_a_turn_resumed_twice(telemetry, stream, is_async):
     middleware = anthropic.BetaAutoResumeMiddleware(max_resumes=3)
-    call(http, middleware, [PAUSED, PAUSED, message()], stream, is_async)
+    call(middleware, [PAUSED, PAUSED, message()], stream, is_async)
     assert [turn["tokens.cache_read"] for turn in telemetry.turns] == [1000, 1000, 4000]
     assert telemetry.total("prefixcache.turns") == 3
 
 
-def test_a_fallback_that_fails_leaves_the_first_request_counted(telemetry, http):
+def test_a_fallback_that_fails_leaves_the_first_request_counted(telemetry):
     middleware = anthropic.BetaRefusalFallbackMiddleware([{"model": FALLBACK}])
     with pytest.raises(anthropic.PermissionDeniedError):
-        call(http, middleware, [REFUSED, 403], stream=False)
+        call(middleware, [REFUSED, 403], stream=False)
     first, second = telemetry.turns
     assert (tokens(first), first.get("error.type")) == ((1520, 1000, 7), None)
     assert (tokens(second), second["error.type"]) == ((None, None, None), "403")
 
 
-def test_another_request_that_middleware_makes_is_not_taken_for_the_call(telemetry, http):
+def test_another_request_that_middleware_makes_is_not_taken_for_the_call(telemetry):
     def count_first(request, send):
         if "count_tokens" not in request.options.url:
             client.messages.count_tokens(model=CLAUDE, messages=ASK["messages"])
         return send(request)
 
     replies = [{"input_tokens": 5}, message()]
-    transport = http(lambda _: httpx2.Response(200, json=replies.pop(0)))
+    transport = mock_http(lambda _: httpx2.Response(200, json=replies.pop(0)))
     client = anthropic.Anthropic(
         api_key="dummy", base_url=LOOPBACK, http_client=transport, middleware=[count_first]
     )
@@ -96,13 +97,13 @@ def test_another_request_that_middleware_makes_is_not_taken_for_the_call(telemet
     assert telemetry.total("prefixcache.errors") == 0
 
 
-def test_the_span_is_named_for_the_model_that_middleware_chose(telemetry, http):
+def test_the_span_is_named_for_the_model_that_middleware_chose(telemetry):
     def route(request, send):
         request.options.json_data["model"] = FALLBACK
         return send(request)
 
     telemetry.instrument(genai_usage="always")
-    transport = http(lambda _: httpx2.Response(200, json=message()))
+    transport = mock_http(lambda _: httpx2.Response(200, json=message()))
     client = anthropic.Anthropic(
         api_key="dummy", base_url=LOOPBACK, http_client=transport, middleware=[route]
     )

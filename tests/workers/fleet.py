@@ -14,6 +14,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from otel_prefixcache import session
 from tests.conftest import Telemetry
+from tests.support.providers import mock_sdk
 
 API_KEY = "sk-test-9fQ2xLm7Vb4Tz8Kc1Rw6Yh3Nd5Js0PgA"  # random enough to derive a secret from
 FORK = multiprocessing.get_context("fork")
@@ -24,10 +25,10 @@ class Player:
 
     def __init__(self, api_key=API_KEY, warm_up=(), **settings):
         self.now, self.while_answering = 0.0, lambda: None
-        http = httpx2.Client(transport=httpx2.MockTransport(self._answer), trust_env=False)
-        options = {"api_key": api_key, "base_url": "http://127.0.0.1:9", "http_client": http}
-        self._anthropic = anthropic.Anthropic(**options, open_telemetry=False)
-        self._openai = openai.OpenAI(**options)
+        self._anthropic = mock_sdk(
+            anthropic.Anthropic, self._answer, api_key=api_key, open_telemetry=False
+        )
+        self._openai = mock_sdk(openai.OpenAI, self._answer, api_key=api_key)
         for call in warm_up:  # or else each child would load what an SDK loads at its first call
             self.call(call)
         self.telemetry = Telemetry().instrument(clock=lambda: self.now, **settings)

@@ -12,6 +12,7 @@ import httpx2
 from otel_prefixcache.testing import SimulatedProvider
 from tests.support.agents import CLAUDE, Agent, Flavour, prose
 from tests.support.faults import FAULTS
+from tests.support.providers import mock_http
 
 TURNS = 10
 FLAVOURS = [
@@ -108,8 +109,7 @@ def record_one(name, flavour, head=0):
         return httpx2.Response(200, content=reply[0], headers={"content-type": reply[1]})
 
     for number, agent in enumerate(agents):
-        http = httpx2.Client(transport=httpx2.MockTransport(partial(tap, number)), trust_env=False)
-        agent.client = agent.client.with_options(http_client=http)
+        agent.client = agent.client.with_options(http_client=mock_http(partial(tap, number)))
     for turn in range(1, TURNS + 1):
         provider.clock.advance(pause)
         for agent in agents:
