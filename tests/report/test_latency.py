@@ -58,6 +58,11 @@ def test_no_line_is_drawn_through_data_that_shows_none():
     assert fit_ttft(points([9000] + [100] * 30, lambda tokens: tokens / 1e4)) is None
 
 
+def test_a_span_of_no_length_has_no_latency(report):
+    """`run --save` writes such a span for a call whose end is not known."""
+    assert report.json([export(span("s", 1, 9000, 0, took=0))])["totals"]["latency_p95_s"] is None
+
+
 def test_percentiles_are_observed_values():
     assert percentiles([None, *range(100, 0, -1)], 0.5, 0.95) == [50, 95]
     assert percentiles([None], 0.5) == [None]
