@@ -22,7 +22,7 @@ from otel_prefixcache.report import terminal
 from otel_prefixcache.report.summary import summarise
 from otel_prefixcache.settings import Settings
 from tests.captures import recorders
-from tests.captures.test_transcripts import Transcript
+from tests.captures.transcripts import Transcript
 from tests.report.samples import jsonl
 
 # fmt: off

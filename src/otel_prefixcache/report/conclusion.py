@@ -98,7 +98,7 @@ class Conclusion(Struct, kw_only=True):
 def why_not_judged(turn: Turn, rules: RuleBook) -> str | None:
     """A key of REASONS, or None for a call that was judged."""
     verdict = turn.verdict
-    if verdict and verdict.miss:
+    if turn.miss:
         return None
     if turn.error:
         return "failed"

@@ -134,7 +134,7 @@ class Finding(Struct, kw_only=True):
 
 def find(calls: Iterable[Turn], fits: Mapping[str | None, Fit | None]) -> list[Finding]:
     """One finding for each cause, ranked by dollars wasted and then by tokens lost."""
-    missed = [(call, call.verdict.miss) for call in calls if call.verdict and call.verdict.miss]
+    missed = [(call, call.miss) for call in calls if call.miss]
     missed.sort(key=lambda pair: pair[0].started or 0)
     findings = [
         _finding(cause, group, fits)

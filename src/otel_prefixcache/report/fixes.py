@@ -102,7 +102,7 @@ def plan(calls: list[Turn], as_run: Tally, fits: Mapping[str | None, Fit | None]
 
 
 def _steps(calls: list[Turn], fits: Mapping[str | None, Fit | None]) -> list[_Step]:
-    missed = [call for call in calls if call.verdict and call.verdict.miss]
+    missed = [call for call in calls if call.miss]
     missed.sort(key=lambda call: call.started or 0)
     shown = [(call, each) for call in missed for each in call.remedies or _from_breaks(call)]
     by_fault = grouped((pair for pair in shown if pair[1].found), lambda pair: pair[1].fault)
@@ -186,7 +186,7 @@ def _with_what_pays(group: list[_Step]) -> list[_Step]:
 
 
 def _is_hidden(call: Turn, remedy: Remedy) -> bool:
-    miss = call.verdict and call.verdict.miss
+    miss = call.miss
     if not (miss and (found := remedy.found) and fault_of(miss) == fault_of(found)):
         return True
     return found.path == miss.path and miss.offset is not None and (found.offset or 0) > miss.offset

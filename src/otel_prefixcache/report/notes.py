@@ -61,7 +61,7 @@ def _session(call: Turn) -> str | None:
 
 
 def _cause(call: Turn) -> str | None:
-    return call.verdict.miss.cause if call.verdict and call.verdict.miss else None
+    return call.miss.cause if call.miss else None
 
 
 def _unexplained_patterns(

@@ -44,8 +44,7 @@ class Analysis:
 
     def locate(self, index: int, origin: Origin) -> None:
         """Say where in the program the recording's call of this index was made."""
-        verdict = self.recording.calls[index].verdict
-        if verdict and verdict.miss:
+        if self.recording.calls[index].miss:
             # An origin lists every file of the program, and most misses share one.
             self._origin_of[index] = self._origins.setdefault(origin, origin)
 
@@ -53,8 +52,8 @@ class Analysis:
         """The turns, with each miss blamed on a line."""
         calls, blamer = self.recording.calls, Blamer()
         for index, origin in self._origin_of.items():
-            if (verdict := calls[index].verdict) and verdict.miss:
-                source = blamer.blame(verdict.miss, origin)
+            if miss := calls[index].miss:
+                source = blamer.blame(miss, origin)
                 calls[index] = replace(calls[index], source=source, framework=origin.framework)
 
         def blame(index: int, found: Break) -> SourceLine | None:

@@ -74,7 +74,7 @@ class Timeline:
                     turn = collector.take(replace(call.exchange, request=request))
                     if turn.duration is None and call.duration:
                         recording.calls[-1] = replace(turn, duration=call.duration)
-                    miss = turn.verdict and turn.verdict.miss
+                    miss = turn.miss
                     doubtful += bool(sorted_keys and miss and miss.cause == "provider_miss")
                 collector.finish()
         if doubtful:
