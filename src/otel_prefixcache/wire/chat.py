@@ -53,6 +53,7 @@ _SETTINGS = (
 )
 _TIER = "service_tier"
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
+_BEFORE_CONTENT = ("name", *_REASONING, "refusal", "audio", "function_call")
 _GENERATED = ("content", "tool_calls", "function_call", "refusal", "audio", *_REASONING)
 
 
@@ -60,17 +61,13 @@ def _parts(message: Json) -> list[Part]:
     if message["role"] in ("tool", "function"):
         return [Part("", message, USER, RESULT, message.get("tool_call_id"))]
     role = role_of(message)
-    before = [
-        Part(f".{key}", message[key], role, THINKING if key in _REASONING else OTHER)
-        for key in ("name", *_REASONING, "refusal", "audio", "function_call")
-        if message.get(key)
-    ]
-    content = content_parts(".content", message.get("content"), role)
-    calls = [
-        Part(f".tool_calls[{i}]", call, role, CALL, call.get("id"))
-        for i, call in enumerate(message.get("tool_calls") or ())
-    ]
-    parts = whole_message(message, before + content + calls)
+    content, parts = content_parts(".content", message.get("content"), role), []
+    for key in filter(message.get, _BEFORE_CONTENT):
+        parts.append(Part(f".{key}", message[key], role, THINKING if key in _REASONING else OTHER))
+    parts += content
+    for index, call in enumerate(message.get("tool_calls") or ()):
+        parts.append(Part(f".tool_calls[{index}]", call, role, CALL, call.get("id")))
+    parts = whole_message(message, parts)
     if role == ASSISTANT and not content:
         parts[-1].mark = UNMARKED  # gateways move a message's marker to its content, or drop it
     return parts

@@ -19,8 +19,8 @@ from otel_prefixcache.model.exchange import Route
 from otel_prefixcache.model.prompt import ASSISTANT, MARKS, ROLES, Envelope, Prompt, assemble
 from otel_prefixcache.wire.dialect import RequestFormat
 from otel_prefixcache.wire.fields import Split, split, split_list
-from otel_prefixcache.wire.markers import MarkerReader
-from otel_prefixcache.wire.requests import Piece, joined
+from otel_prefixcache.wire.markers import without_marker
+from otel_prefixcache.wire.requests import Piece, RequestReader, joined
 from otel_prefixcache.wire.source import Layout, RequestBody
 
 _SHORTEST: Final = 1024  # bytes; fewer are as quick to split as to look up
@@ -77,7 +77,7 @@ class CheckpointReader:
     """Thread-safe. What it remembers changes how fast it reads, never what it returns."""
 
     def __init__(self, memory: int) -> None:
-        self._plain = MarkerReader(memory // 2)
+        self._plain = RequestReader(memory // 2)
         self._checkpoints: Memo[int, _Checkpoint] = Memo(memory * 15 // 32)
         self._surrounds: Memo[int, _Surround] = Memo(memory // 32)
 
@@ -105,6 +105,9 @@ class CheckpointReader:
             settled = [joined(settled)]
             end = stop - sum(map(len, raws[count:])) - gap * len(rest)
             self._advance(history, known, hasher, end, settled[0], len(body) - stop)
+        for raw, piece in zip(raws[count:][-_MARKER_REACH:], rest[-_MARKER_REACH:], strict=True):
+            if unmarked := without_marker(format, raw, piece):
+                self._plain.expect(format, *unmarked)
         envelope, whole = surround.envelope, joined([surround.piece, *settled, *rest])
         layout = Layout(history.start, stop, gap)
         source = RequestBody(format, body, whole.rows, len(envelope.rows), layout, fields)

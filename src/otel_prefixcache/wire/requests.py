@@ -25,7 +25,7 @@ from otel_prefixcache.wire.fields import Split, items_of, setting_values, small_
 from otel_prefixcache.wire.source import RequestBody
 
 _MESSAGE_START: Final = 0x9E3779B97F4A7C15  # salts a message's first digest
-_PIECE_BYTES: Final = 160  # what a remembered piece takes besides its rows
+_PIECE_BYTES: Final = 260  # what a remembered piece takes besides its rows
 
 
 class Piece(Struct, frozen=True, gc=False):
@@ -41,7 +41,8 @@ class RequestReader:
     """Thread-safe. It parses each distinct message, tool and envelope once, memory allowing."""
 
     def __init__(self, memory: int) -> None:
-        self._pieces: Memo[int, Piece] = Memo(memory * 7 // 8)
+        self._pieces: dict[int, Piece] = {}
+        self._room = self._pieces_memory = memory * 7 // 8
         self._envelopes: Memo[int, Envelope] = Memo(memory // 8)
 
     def read(self, format: RequestFormat, body: bytes, route: Route) -> Prompt:
@@ -54,13 +55,13 @@ class RequestReader:
     def messages(self, format: RequestFormat, raws: list[Raw]) -> list[Piece]:
         known, seed = self._pieces.get, id(format)
         return [
-            known(key := xxh3_64_intdigest(raw, seed)) or self.keep(key, self.parse(format, raw))
+            known(key := xxh3_64_intdigest(raw, seed)) or self._keep(key, _message(format, raw))
             for raw in raws
         ]
 
-    def parse(self, format: RequestFormat, raw: Raw) -> Piece:
-        salt = 0 if format.merges_messages else _MESSAGE_START
-        return _piece(format, parsed(format.parts, raw), len(raw), salt)
+    def expect(self, format: RequestFormat, message: bytes, piece: Piece) -> None:
+        """Remember the rows of a message that is yet to come."""
+        self._keep(xxh3_64_intdigest(message, id(format)), piece)
 
     def envelope(self, format: RequestFormat, fields: Split) -> Envelope:
         key = xxh3_64_intdigest(b"\0".join(fields.others), id(format))
@@ -101,17 +102,27 @@ class RequestReader:
         if piece := self._pieces.get(key):
             return piece
         if not field.itemwise:
-            return self.keep(key, _head_item(format, field, raw))
+            return self._keep(key, _head_item(format, field, raw))
         items = [
             self._pieces.get(item_key := xxh3_64_intdigest(item, id(field) + 1))
-            or self.keep(item_key, _head_item(format, field, item))
+            or self._keep(item_key, _head_item(format, field, item))
             for item in items_of(field, raw)
         ]
-        return self.keep(key, joined(items))
+        return self._keep(key, joined(items))
 
-    def keep(self, key: int, piece: Piece) -> Piece:
-        self._pieces.put(key, piece, len(piece.rows) + _PIECE_BYTES * (1 + len(piece.asides)))
+    def _keep(self, key: int, piece: Piece) -> Piece:
+        """When full, it forgets them all. Keeping their order would cost a third of a parse."""
+        self._room -= len(piece.rows) + _PIECE_BYTES * (1 + len(piece.asides))
+        self._pieces[key] = piece
+        if self._room < 0:
+            self._room = self._pieces_memory
+            self._pieces.clear()
         return piece
+
+
+def _message(format: RequestFormat, raw: Raw) -> Piece:
+    salt = 0 if format.merges_messages else _MESSAGE_START
+    return _piece(format, parsed(format.parts, raw), len(raw), salt)
 
 
 def _head_item(format: RequestFormat, field: HeadField, raw: Raw) -> Piece:
