@@ -1,6 +1,7 @@
 """A batch file's lines are read and priced many at a time, with the results of one at a time."""
 
 import httpx2
+import openai
 import pytest
 
 from otel_prefixcache.engine.pricing.prices import PriceBook
@@ -9,7 +10,8 @@ from otel_prefixcache.model.turn import Turn
 from otel_prefixcache.wire.batches import read_plain_results, read_result
 from tests.calls.harness import instrumented
 from tests.surfaces.replies import tokens
-from tests.surfaces.test_later_results import lines, scripted
+from tests.surfaces.test_later_results import lines
+from tests.support.providers import answering
 
 
 def result(kind="chat.completion", sent=2000, model="gpt-4o", details=None, **more):
@@ -46,10 +48,10 @@ def test_any_other_line_is_left_to_the_dialects(odd):
     assert read_plain_results(lines(result(), odd)) is None
 
 
-def test_each_result_is_priced_at_the_rates_for_its_own_size(telemetry, http):
+def test_each_result_is_priced_at_the_rates_for_its_own_size(telemetry):
     sizes = [10_000 + 7919 * n % 400_000 for n in range(300)]
     results = [result(sent=n, model="gpt-5.4", details={"cached_tokens": 15_000}) for n in sizes]
-    scripted(http, httpx2.Response(200, content=lines(*results))).files.content("file-1")
+    answering(openai.OpenAI, httpx2.Response(200, content=lines(*results))).files.content("file-1")
     prices, server = PriceBook(), Server("openai", None, None)
     replies = (read_result(lines(each))[1] for each in results)
     alone = [Turn(server=server, model="gpt-5.4", batch=True, reply=reply) for reply in replies]
@@ -59,12 +61,12 @@ def test_each_result_is_priced_at_the_rates_for_its_own_size(telemetry, http):
 
 
 @pytest.mark.parametrize("chunk", [1000, 10**7])
-def test_a_damaged_line_deep_in_a_file_costs_only_itself(http, chunk):
+def test_a_damaged_line_deep_in_a_file_costs_only_itself(chunk):
     half = lines(*[result(details={"cached_tokens": 1024})] * 2000)
     content = half + half[:40] + b"\n" + half.rstrip()
     chunks = (content[at : at + chunk] for at in range(0, len(content), chunk))
     with instrumented(strict=False) as recording:
-        scripted(http, httpx2.Response(200, content=chunks)).files.content("file-1")
+        answering(openai.OpenAI, httpx2.Response(200, content=chunks)).files.content("file-1")
     (turn,) = recording.turns
     assert (turn["batch.results"], tokens(turn)) == (4000, (8_000_000, 4_096_000, 20_000))
     assert recording.total("prefixcache.errors") == 1

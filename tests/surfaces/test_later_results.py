@@ -31,10 +31,6 @@ QUEUED = response(status="queued", background=True)
 DONE = response(background=True)
 
 
-def scripted(http, *replies):
-    return answering(openai.OpenAI, *replies)
-
-
 def test_a_polled_background_response_is_one_span(telemetry):
     client = answering(openai.OpenAI, QUEUED, QUEUED, DONE, DONE)
     client.responses.create(model="gpt-4o", input="Hello", background=True)
