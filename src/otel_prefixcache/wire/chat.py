@@ -191,7 +191,8 @@ DIALECT = Dialect(
         last_event=b"[DONE]",
         is_last=b"[DONE]".__eq__,
         text_delta=re.compile(rb'"content": ?' + typed_blocks.TEXT_VALUE),
-        call_id=re.compile(rb'"tool_calls": ?\[\{(?:"index": ?0, ?)?"id": ?"([^"]+)"'),
+        # It starts at a character that a chunk seldom holds, which makes the search quick.
+        call_id=re.compile(rb'_calls"(?<="tool_calls"): ?\[\{(?:"index": ?0, ?)?"id": ?"([^"]+)"'),
         reasoning_delta=re.compile(rb'"reasoning(?:_content)?": ?"[^"]'),
     ),
     batch_reply=openai_common.batch_reply_of("chat.completion"),

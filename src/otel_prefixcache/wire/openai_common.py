@@ -73,6 +73,8 @@ def batch_reply_of(kind: str) -> Callable[[bytes], bytes | None]:
 
 def read_usage(counts: Json | None, timings: Json | None, tier: Any) -> Usage | None:
     """Here the input count includes cached tokens. `timings` is llama.cpp's."""
+    if not (counts or timings):
+        return None
     counts = counts or _NOTHING
     details = counts.get("prompt_tokens_details") or counts.get("input_tokens_details") or _NOTHING
     total = count(counts.get("prompt_tokens"), counts.get("input_tokens"))
