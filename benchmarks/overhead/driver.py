@@ -9,7 +9,6 @@ from statistics import median
 from benchmarks.overhead.contenders import CONTENDERS, OURS, PLAIN, SDKS
 from benchmarks.overhead.environments import python_of
 from benchmarks.overhead.results import Measured, Startup
-from tests.frameworks.conftest import NO_PHONE_HOME
 from tests.support.programs import ROOT, child_env
 
 _NO_USER_FILES = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
@@ -23,7 +22,7 @@ _STARTS = 3
 def process_of(module, library, name, *arguments):
     """The keywords for `subprocess` that run one of this package's modules as a contender."""
     settings = dict(CONTENDERS[library][name].environment)
-    env = child_env(PYTHONHASHSEED="0", **_STEADY_HEAP | NO_PHONE_HOME | _NO_USER_FILES | settings)
+    env = child_env(PYTHONHASHSEED="0", **_STEADY_HEAP | _NO_USER_FILES | settings)
     command = [python_of(library, name), "-m", f"{__package__}.{module}", library, name]
     command += map(str, arguments)
     return {"args": command, "env": env, "cwd": ROOT, "text": True}

@@ -8,7 +8,7 @@ from otel_prefixcache.engine.diff.changes import compare_text
 from otel_prefixcache.engine.diff.stretches import shared_text
 from otel_prefixcache.engine.sessions.lookalikes import find_lookalikes
 from otel_prefixcache.wire import read_prompt
-from tests.engine.calls import RULES, Calls, exchange, user
+from tests.engine.calls import RULES, Calls, exchange, rounds, user
 from tests.engine.test_limits_of_the_diff import limit
 from tests.support.callers import words
 
@@ -109,3 +109,12 @@ def test_a_stored_request_keeps_a_text_that_is_slow_to_decode_and_counts_it(text
     assert (early.block(0).text(), early.block(1).text()) == (text, words("more", 50))
     assert late.size == len(call.request)
     assert late.block(0) is not late.block(0)
+
+
+@limit(3, 6)
+def test_only_a_few_openers_above_one_script_are_compared(size, within):
+    calls, script = Calls(), rounds(4)
+    for number in range(size):
+        calls.send([RULES, user(f"At 07:00 {words(number, 500)}"), *script])
+    calls.send([RULES, user(f"At 07:05 {words(0, 500)}"), *script])
+    assert calls.joined == within

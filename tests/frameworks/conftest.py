@@ -10,7 +10,6 @@ import pytest
 from otel_prefixcache.testing import Reply, ToolCall
 from tests.support.frameworks import environment_for, programs_for
 from tests.support.otlp import OtlpReceiver
-from tests.support.programs import NO_PHONE_HOME as NO_PHONE_HOME
 from tests.support.programs import child_env, run
 from tests.support.providers import instant_provider
 

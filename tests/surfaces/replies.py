@@ -7,8 +7,6 @@ import zlib
 
 import httpx2
 
-from tests.support.providers import LOOPBACK as LOOPBACK
-
 CLAUDE = "claude-sonnet-4-6"
 ASK = {"max_tokens": 10, "messages": [{"role": "user", "content": "Hello"}]}
 

@@ -1,21 +1,15 @@
 """Less common fields of requests and replies, through the SDKs."""
 
 import anthropic
-import httpx2
 import openai
 import pytest
 
 from otel_prefixcache import session
 from otel_prefixcache.wire import guess_api
-from tests.surfaces.replies import ASK, CLAUDE, LOOPBACK, message, response
+from tests.support.providers import LOOPBACK, answering
+from tests.surfaces.replies import ASK, CLAUDE, message, response
 
 TEXT = "word " * 3000
-
-
-def answering(kind, *replies, base_url=LOOPBACK):
-    queue = list(replies)
-    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=queue.pop(0)))
-    return kind(api_key="dummy", base_url=base_url, http_client=httpx2.Client(transport=transport))
 
 
 def two_turns(first):

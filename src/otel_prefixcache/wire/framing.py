@@ -97,7 +97,8 @@ def _payload_reader(headers: bytes) -> Callable[[bytes], bytes]:
 def _json_array(data: bytes) -> Unframed:
     """Gemini's stream when the request does not ask for server-sent events."""
     events, used, at, start, depth = [], 0, 0, 0, 0
-    while brace := _TO_BRACE.match(data, at):
+    end = data.rfind(b"}") + 1  # or a long item would be scanned again for each of its chunks
+    while brace := _TO_BRACE.match(data, at, end):
         at = brace.end()
         if brace[1] == b"{":
             start = start if depth else at - 1

@@ -75,7 +75,7 @@ def carries_on(state: SessionState, prompt: Prompt, answer: int | None, *, stock
         # The same examples, unless there are more of them: then it is a script's next turn.
         grew = len(history) > old.open_end - old.opening
         return grew and _same_opener(state, prompt, own_answer=False)
-    if _only_openers_differ(old, prompt):
+    if only_openers_differ(old, prompt):
         return _same_opener(state, prompt, own_answer=False)
     return (
         sum(row.size for row in kept) >= _DISTINCTIVE_SIZE
@@ -96,7 +96,7 @@ def fit(state: SessionState, prompt: Prompt) -> tuple[int, bool, int, bool]:
     answered_last = answer is not None and answer >= reply_start(prompt, prompt.open_end)
     # A stream that was dropped early leaves no reply to know it by.
     abandoned = advances and not state.reply.leads and prefix == length(old)
-    held = _in_common(old, prompt, "digest") + _in_common(old, prompt, "identity")
+    held = sum(prefix + _in_common(old, prompt, name, prefix) for name in ("digest", "identity"))
     # A state that this call extends outranks a twin that has merely got further.
     score = held + 4 * extends + 4 * answered + 4 * answered_last + 3 * abandoned
     return score, same_head(old, prompt), prefix - length(old), extends
@@ -146,7 +146,7 @@ def _window_slid(old: Prompt, new: Prompt) -> bool:
     return overlaps and systems_related(old, new)
 
 
-def _only_openers_differ(old: Prompt, new: Prompt) -> bool:
+def only_openers_differ(old: Prompt, new: Prompt) -> bool:
     """Two sessions that follow one script, rather than two turns of one."""
     ours, theirs = (p.digests_of(p.first_reply, p.open_end + 1) for p in (old, new))
     return ours == theirs
@@ -159,5 +159,6 @@ def _is_new_call(state: SessionState, prompt: Prompt, index: int) -> bool:
     return row.form in (CALL, COMPACTION) and row.lead == state.reply.unique_lead and is_new
 
 
-def _in_common(old: Prompt, new: Prompt, name: str) -> int:
-    return len(set(old.column(name, old.opening)) & set(new.column(name, new.opening)))
+def _in_common(old: Prompt, new: Prompt, name: str, skipped: int = 0) -> int:
+    ours, theirs = (each.column(name, each.opening + skipped) for each in (old, new))
+    return len(set(ours).intersection(theirs))

@@ -18,7 +18,13 @@ from otel_prefixcache.engine.diff.blocks import (
 )
 from otel_prefixcache.engine.diff.conversations import says_summary
 from otel_prefixcache.engine.diff.heads import differ_by_accident, heads_related
-from otel_prefixcache.engine.sessions.evidence import answer_in, carries_on, fit, recent_start
+from otel_prefixcache.engine.sessions.evidence import (
+    answer_in,
+    carries_on,
+    fit,
+    only_openers_differ,
+    recent_start,
+)
 from otel_prefixcache.engine.sessions.keys import (
     content_key,
     head_key,
@@ -37,6 +43,7 @@ from otel_prefixcache.store.memory import MemoryStore
 
 _SKIPPED_TURNS: Final = 8  # how many turns other workers may have taken in between
 _MOST_ANCHORED: Final = 16  # branches weighed for one call
+_MOST_TWINS: Final = 3  # of those, with this very history but for its opener
 _RECENT_SUMMARIES: Final = 64
 _STOCK_REPLY: Final = 60  # characters; a shorter reply recurs in other sessions, and is no summary
 _SUMMARY_BLOCKS: Final = 3  # a summary is sought in this many opening blocks
@@ -110,11 +117,13 @@ class Finder:
             anchored = [
                 state for state in self._store.find(head_key(prompt), 4) if state.calls == 1
             ]
-        known = {state.branch for state in by_prefix}
+        # A twin can be told from this session only by decoding its opener.
+        twins = [state for state in anchored if only_openers_differ(state.latest.prompt, prompt)]
+        passed = {state.branch for state in (*by_prefix, *twins[_MOST_TWINS:])}
         candidates += [
             state
             for state in anchored
-            if state.branch not in known and self._carries_on(state, prompt, scope)
+            if state.branch not in passed and self._carries_on(state, prompt, scope)
         ]
         return _best(candidates, prompt)
 
@@ -198,7 +207,8 @@ class Finder:
         states = [s for s in self._distinct(groups) if length(prompt) <= length(s.latest.prompt)]
         if not (states and length(prompt)):
             return None
-        states = [state for state in states if _could_be_summed_up(state.latest.prompt, prompt)]
+        if not says_summary(prompt, prompt.opening):
+            states = [state for state in states if much_shorter(state.latest.prompt, prompt)]
         opener = range(prompt.opening, min(prompt.end, prompt.opening + _SUMMARY_BLOCKS))
         blocks = ((prompt.roles[i], prompt.source.block(i).text()) for i in opener if states)
         texts = (text for role, text in blocks if role != ASSISTANT or len(text) >= _STOCK_REPLY)
@@ -207,6 +217,7 @@ class Finder:
             state
             for state in states
             if is_quoted(state.reply, phrases, loosely=not prompt.has_history)
+            and _could_be_summed_up(state.latest.prompt, prompt)  # last, since it decodes text
         )
         return next((state for state in quoted if not _repeats_opener(state, prompt)), None)
 
