@@ -1,5 +1,6 @@
 """Mistakes that instrumentors are prone to, where no other test would catch them."""
 
+import gc
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import openai
 import pytest
 
 import otel_prefixcache
+from otel_prefixcache.capture import lifetime
 from otel_prefixcache.telemetry import names, observers
 from otel_prefixcache.testing import SimulatedProvider
 from tests.calls.apis import CHAT, DONE, MESSAGE_START, MESSAGES, QUESTION, TOKENS, chunk, event
@@ -120,6 +122,20 @@ def test_a_stream_left_open_is_followed_by_its_next_turn_and_never_ended(telemet
     assert {"ttft", "tokens.input", "tokens.output"} <= first.keys()
     expected = ("aa", [1, 2]) if is_next_turn else ("ab", [1, 1])
     assert (sessions([first, later]), column([first, later], "turn")) == expected
+
+
+def test_a_collected_stream_whose_end_waits_for_a_thread_keeps_its_session(telemetry, monkeypatch):
+    create, waiting = SimulatedProvider().openai().chat.completions.create, []
+    monkeypatch.setattr(lifetime, "run_from_finalizer", waiting.append)
+    stream = create(**CHAT.streamed_request)
+    said = next(text for event in stream if (text := event.choices[0].delta.content))
+    del stream
+    gc.collect()
+    [end] = waiting
+    more = [{"role": "assistant", "content": said}, {"role": "user", "content": "Stop."}]
+    create(model="gpt-5.6", messages=[*CHAT.request["messages"], *more])
+    end()
+    assert (sessions(telemetry.turns), column(telemetry.turns, "turn")) == ("aa", [2, 1])
 
 
 def test_one_thread_steps_many_sessions_and_leaves_every_stream_open(telemetry):

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Final
-from weakref import ref
+from weakref import WeakValueDictionary, ref
 
 from msgspec.structs import replace
 from opentelemetry import context
@@ -21,6 +21,8 @@ from otel_prefixcache.wire.streams import BodyReader, StreamReader, UsageChunkFi
 
 _MOST_COMPARED: Final = 64
 _open: Final[dict["Listener", None]] = {}
+# Collected, and waiting for the thread that ends them. Their next turn may come first.
+_dropped: Final["WeakValueDictionary[int, Listener]"] = WeakValueDictionary()
 
 
 class Listener:
@@ -97,6 +99,7 @@ class Listener:
         try:
             # A generator or coroutine that is dropped is closed with GeneratorExit.
             if dropped or isinstance(sys.exception(), GeneratorExit):
+                _dropped[id(self)] = self
                 run_from_finalizer(partial(self._finish_safely, error))
             elif is_suppressed(context.get_current()):  # Logfire would drop the span
                 with unsuppressed():
@@ -174,7 +177,8 @@ class _StreamsLeftOpen:
 
     def __iter__(self) -> Iterator[Exchange]:
         call = self._call
-        found = [o for o in _open.copy() if isinstance(o, OpenCall) and o.may_precede(call)]
+        unjudged = [*_open.copy(), *(each() for each in _dropped.valuerefs())]
+        found = [o for o in unjudged if isinstance(o, OpenCall) and o.may_precede(call)]
         found.sort(key=lambda o: (o.call.caller == call.caller, o.call.number), reverse=True)
         # One thread or task may serve many sessions in turn.
         found, body = found[:_MOST_COMPARED], self._body or b""
@@ -190,3 +194,4 @@ def end_all() -> None:
 def forget_parent_calls() -> None:
     """In a forked child: the parent will end its own calls."""
     _open.clear()
+    _dropped.clear()
