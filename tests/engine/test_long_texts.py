@@ -115,6 +115,7 @@ def test_a_stored_request_keeps_a_text_that_is_slow_to_decode_and_counts_it(text
 def test_only_a_few_openers_above_one_script_are_compared(size, within):
     calls, script = Calls(), rounds(4)
     for number in range(size):
-        calls.send([RULES, user(f"At 07:00 {words(number, 500)}"), *script])
+        for resent in (script[:-2], script):
+            calls.send([RULES, user(f"At 07:00 {words(number, 500)}"), *resent])
     calls.send([RULES, user(f"At 07:05 {words(0, 500)}"), *script])
     assert calls.joined == within
