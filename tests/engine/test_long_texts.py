@@ -8,7 +8,7 @@ from otel_prefixcache.engine.diff.changes import compare_text
 from otel_prefixcache.engine.diff.stretches import shared_text
 from otel_prefixcache.engine.sessions.lookalikes import find_lookalikes
 from otel_prefixcache.wire import read_prompt
-from tests.engine.calls import RULES, Calls, exchange, rounds, user
+from tests.engine.calls import RULES, Calls, assistant, exchange, user
 from tests.engine.test_limits_of_the_diff import limit
 from tests.support.callers import words
 
@@ -113,7 +113,7 @@ def test_a_stored_request_keeps_a_text_that_is_slow_to_decode_and_counts_it(text
 
 @limit(3, 6)
 def test_only_a_few_openers_above_one_script_are_compared(size, within):
-    calls, script = Calls(), rounds(4)
+    calls, script = Calls(says="Done."), [assistant("Done."), user("Go on.")] * 3
     for number in range(size):
         for resent in (script[:-2], script):
             calls.send([RULES, user(f"At 07:00 {words(number, 500)}"), *resent])
