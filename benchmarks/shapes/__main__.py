@@ -151,7 +151,7 @@ def main():
         cells = (f"{b * 1e3:.1f} | {a * 1e3:.1f} | {a / b:.1f}x" for b, a, _ in (usual, large))
         over = any(added > MOST_TIMES_BARE * bare for bare, added, _ in (usual, large))
         # A difference of a tenth of the library's own time is noise.
-        over |= large[1] > MOST_GROWTH * max(usual[1], 0) + large[0] / 10
+        over |= large[1] > MOST_GROWTH * max(usual[1], usual[0] / 10) + large[0] / 10
         failed |= over
         print(f"| {name}{' **over**' * over} | {usual[2]} | {' | '.join(cells)} |")
     return int(failed)
