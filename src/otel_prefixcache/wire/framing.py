@@ -23,8 +23,10 @@ _CHECKSUM_BYTES: Final = 4
 _EXCEPTION: Final = re.compile(rb":(?:exception-type|error-code)\x07\x00(.)(\w+)", re.DOTALL)
 _EVENT_TYPE: Final = re.compile(rb":event-type\x07\x00(.)(\w+)", re.DOTALL)
 _WRAPPED: Final = b"chunk"  # InvokeModel's one event, which holds the model's own in base64
-# Up to the next brace outside a string.
-_TO_BRACE: Final = re.compile(rb'(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+([{}])', re.DOTALL)
+# Up to the next brace outside a string. A string with no escaped quote is passed over faster.
+_TO_BRACE: Final = re.compile(
+    rb'(?:[^"{}]++|"[^"]*+(?<!\\)"|"(?:[^"\\]++|\\.)*+")*+([{}])', re.DOTALL
+)
 
 
 class Unframed(NamedTuple):
