@@ -60,8 +60,10 @@ _GENERATED = ("content", "tool_calls", "function_call", "refusal", "audio", *_RE
 def _parts(message: Json) -> list[Part]:
     if message["role"] in ("tool", "function"):
         return [Part("", message, USER, RESULT, message.get("tool_call_id"))]
-    role = role_of(message)
-    content, parts = content_parts(".content", message.get("content"), role), []
+    role, said = role_of(message), message.get("content")
+    if len(message) == 2 and type(said) is str and said:  # as most are
+        return [Part(".content", said, role)]
+    content, parts = content_parts(".content", said, role), []
     for key in filter(message.get, _BEFORE_CONTENT):
         parts.append(Part(f".{key}", message[key], role, THINKING if key in _REASONING else OTHER))
     parts += content

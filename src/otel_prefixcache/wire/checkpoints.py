@@ -196,7 +196,8 @@ def _history_in(format: RequestFormat, body: bytes) -> _History | None:
         return None
     start, gap = opener.end(), b"," + opener[1]
     system = format.leading_system and format.leading_system.match(body, start)
-    anchor = system.end() if system else start
+    end = body.find(b"}" + gap + system[1], start) if system else -1
+    anchor = start if end < 0 else end + 1 + len(gap)
     return _History(format, body, start, anchor, gap, id(format) + len(gap))
 
 

@@ -60,7 +60,7 @@ class RequestFormat(Struct, frozen=True, kw_only=True, eq=False):
     merges_messages: bool  # adjacent messages of one role render as one
     text_message: Callable[[str], Json] | None = None  # if the messages may be a string, or absent
     takes_lone_message: bool = False  # in place of a list of one
-    # Matches a system message at the start of the list, up to the next message.
+    # Matches the start of a system message, and captures what the next message starts with too.
     leading_system: re.Pattern[bytes] | None = None
     # Matches what a marker adds at the very end of a message.
     closing_marker: re.Pattern[bytes] | None = None

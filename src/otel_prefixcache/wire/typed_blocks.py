@@ -47,9 +47,7 @@ VOCABULARY: Final = Vocabulary(
         | {"tools", "status", "index"}
     ),
 )
-LEADING_SYSTEM: Final = re.compile(
-    rb'\{"role": ?"(?:system|developer)"(?:[^}]++|\}(?!, ?\{"role"))*+\}, ?'
-)
+LEADING_SYSTEM: Final = re.compile(rb'(\{"role":) ?"(?:system|developer)"')
 TEXT_VALUE: Final = rb'("[^"\\]*(?:\\.[^"\\]*)*")'
 _OBJECTS: Final = re.compile(rb"\[\s*\{")
 _ROLE: Final = re.compile(rb'"role"\s*:')
