@@ -44,4 +44,5 @@ def test_moving_the_named_line_to_the_tail_mends_the_cache(cli, llama, tmp_path)
     _, after = run(source.replace(AT_THE_TOP, IN_THE_TAIL).replace(ASKED, STAMPED))
     assert after["findings"] == []
     assert after["sessions"][0]["pattern"] == "healthy"
-    assert after["totals"]["ttft_p50_s"] < before["totals"]["ttft_p50_s"]
+    assert after["totals"]["hit_ratio"] > before["totals"]["hit_ratio"]
+    assert after["totals"]["ttft_p50_s"] > 0

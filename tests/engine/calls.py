@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from otel_prefixcache.engine.core import Engine
 from otel_prefixcache.model.exchange import Exchange, Server
 from otel_prefixcache.model.reply import Reply, Usage
@@ -82,3 +84,16 @@ class Calls(list):
 
 def prompts(*requests, **fields):
     return [Engine().read(exchange(messages, **fields)) for messages in requests]
+
+
+def variants(build, count=3, **fields):
+    """First calls that read nothing, each with its own variable part."""
+    calls = Calls(**fields)
+    for number in range(count):
+        messages = build(words(("variable", number), 4))
+        calls.send(messages, (sum(len(each["content"]) for each in messages) // 4, 0))
+    return calls
+
+
+def limit(within, past):
+    return pytest.mark.parametrize(("size", "within"), [(within, True), (past, False)])

@@ -11,13 +11,13 @@ from tests.engine.calls import (
     Calls,
     assistant,
     exchange,
+    limit,
     prompts,
     rounds,
     system,
     tool_round,
     user,
 )
-from tests.engine.test_limits_of_the_diff import limit
 from tests.support.callers import words
 
 OTHER_OPENING = [RULES, user("Something else entirely.")]
@@ -136,15 +136,6 @@ def test_a_transcript_is_followed_through_a_change_above_it_once_it_is_long(size
     calls.send([RULES, user(f"Files: a\n{log}")])
     calls.send([RULES, user(f"Files: b\n{log}\n{words('entry', 50)}")])
     assert calls.joined == within
-
-
-def variants(build, count=3, **fields):
-    """First calls that read nothing, each with its own variable part."""
-    calls = Calls(**fields)
-    for number in range(count):
-        messages = build(words(("variable", number), 4))
-        calls.send(messages, (sum(len(each["content"]) for each in messages) // 4, 0))
-    return calls
 
 
 @limit(1, 3)

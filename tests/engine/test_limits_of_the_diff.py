@@ -8,12 +8,8 @@ from otel_prefixcache.engine.diff.comparison import every_break
 from otel_prefixcache.engine.diff.conversations import _realign
 from otel_prefixcache.engine.diff.heads import differ_by_accident
 from otel_prefixcache.engine.diff.stretches import shared_stretch, shared_text, sketch
-from tests.engine.calls import OPENING, assistant, prompts, rounds, system, user
+from tests.engine.calls import OPENING, assistant, limit, prompts, rounds, system, user
 from tests.support.callers import words
-
-
-def limit(within, past):
-    return pytest.mark.parametrize(("size", "within"), [(within, True), (past, False)])
 
 
 def causes(earlier, later):

@@ -3,9 +3,7 @@
 import pytest
 
 from otel_prefixcache.engine.verdict.patterns import pattern_of_counts
-from tests.engine.calls import OPENING, RULES, Calls, marked, rounds, system, user
-from tests.engine.test_limits_of_sessions import variants
-from tests.engine.test_limits_of_the_diff import limit
+from tests.engine.calls import OPENING, RULES, Calls, limit, marked, rounds, system, user, variants
 from tests.support.callers import words
 
 FILE = [{"type": "file", "file": {"file_id": "file_1"}}]

@@ -8,8 +8,7 @@ from otel_prefixcache.engine.diff.changes import compare_text
 from otel_prefixcache.engine.diff.stretches import shared_text
 from otel_prefixcache.engine.sessions.lookalikes import find_lookalikes
 from otel_prefixcache.wire import read_prompt
-from tests.engine.calls import RULES, Calls, assistant, exchange, user
-from tests.engine.test_limits_of_the_diff import limit
+from tests.engine.calls import RULES, Calls, assistant, exchange, limit, user
 from tests.support.callers import words
 
 PREAMBLE = words("preamble", 12_000)

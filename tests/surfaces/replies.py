@@ -98,3 +98,7 @@ def frames(events):
 
 def tokens(turn):
     return tuple(turn.get(f"tokens.{kind}") for kind in ("input", "cache_read", "output"))
+
+
+def lines(*objects):
+    return "".join(json.dumps(each) + "\n" for each in objects).encode()

@@ -10,8 +10,7 @@ from otel_prefixcache.model.turn import Turn
 from otel_prefixcache.wire.batches import read_plain_results, read_result
 from tests.calls.harness import instrumented
 from tests.support.providers import answering
-from tests.surfaces.replies import tokens
-from tests.surfaces.test_later_results import lines
+from tests.surfaces.replies import lines, tokens
 
 
 def result(kind="chat.completion", sent=2000, model="gpt-4o", details=None, **more):

@@ -1,7 +1,6 @@
 """Background responses, compaction, batches and the providers' own diagnostics."""
 
 import asyncio
-import json
 
 import anthropic
 import httpx2
@@ -19,6 +18,7 @@ from tests.surfaces.replies import (
     ASK,
     CLAUDE,
     in_pieces,
+    lines,
     message,
     message_events,
     response,
@@ -99,10 +99,6 @@ def test_compact_and_the_turn_after_it(telemetry):
     _, compact, after = telemetry.turns
     assert (tokens(compact), compact["outcome"]) == ((3000, 2944, 9), "hit")
     assert (after["turn"], after["miss.cause"]) == (3, "compaction")
-
-
-def lines(*objects):
-    return "".join(json.dumps(each) + "\n" for each in objects).encode()
 
 
 ANTHROPIC_RESULTS = lines(

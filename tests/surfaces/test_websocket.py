@@ -7,6 +7,7 @@ from itertools import count
 import openai
 import pytest
 from openai.lib.responses_websocket import ResponsesWebSocketLimits, ResponsesWebSocketSession
+from opentelemetry.instrumentation.utils import suppress_instrumentation
 from websockets.sync.server import serve
 
 from tests.surfaces.replies import response, response_events, tokens
@@ -142,3 +143,13 @@ def test_a_call_that_a_framework_records_has_one_count(telemetry, base_url):
     (turn,) = telemetry.turns
     assert tokens(turn) == (3000, 2901, 9)
     assert "gen_ai.usage.input_tokens" not in turn
+
+
+@pytest.mark.parametrize(("hidden", "events"), [("one", 3), ("refuse", 1)])
+def test_a_suppressed_call_is_hidden_and_the_next_is_not(telemetry, base_url, hidden, events):
+    with connect(base_url) as connection:
+        with suppress_instrumentation():
+            connection.response.create(model="gpt-4o", input=hidden)
+        connection.response.create(model="gpt-4o", input="two")
+        receive(connection, events + 3)
+    assert [tokens(turn) for turn in telemetry.turns] == [(3000, 2902, 9)]
