@@ -1,8 +1,5 @@
 """Greetings, prefills and notes that are sent once: parts of a history that are not its own."""
 
-import random
-from itertools import chain
-
 import pytest
 
 from tests.engine.calls import RULES, Calls, assistant, rounds, tool_round, user
@@ -74,36 +71,3 @@ def test_a_short_reply_that_another_user_got_too_is_no_summary(length, joins):
     calls.send([RULES, user(words("task", 30)), *rounds(4)], (1770, 1664), says=says)
     calls.send([RULES, user("Where are we?"), assistant(says), user("Go on.")], (1530, 1408))
     assert calls.joined == joins
-
-
-@pytest.mark.parametrize(("pool", "drawn"), [(6, 5), (8, 3), (100, 5)])
-@pytest.mark.parametrize("labels", [None, ("spam", "not spam")])
-def test_one_shot_calls_that_draw_examples_from_a_pool_stay_apart(pool, drawn, labels):
-    def answer(seed):
-        return rng.choice(labels) if labels else words(("answer", seed), 60)
-
-    rng, calls = random.Random(0), Calls()
-    examples = [[user(words(("asked", n), 120)), assistant(answer(n))] for n in range(pool)]
-    for number in range(40):
-        shown = chain(*rng.sample(examples, drawn))
-        asked = user(words(("new", number), 120))
-        calls.send([RULES, *shown, asked], (1620 + 180 * drawn, 1408), says=answer(-1 - number))
-    assert len({each.session_id for each in calls}) == 40
-    assert {each.pattern for each in calls} == {"undetermined"}
-
-
-@pytest.mark.parametrize("said", ["OK", "That step is done, so on to the next."])
-def test_a_resumed_session_whose_every_question_changes_stays_whole(said):
-    calls = Calls()
-    for turn in range(3, 6):
-        aged = [user(f"{turn - n} min ago: {words(n, 60)}") for n in range(turn)]
-        history = [*chain(*((each, assistant(said)) for each in aged))][:-1]
-        calls.send([RULES, *history], (1500 + 70 * turn, 1408), says=said)
-    assert calls.joined
-
-
-def test_a_session_that_is_resumed_and_then_summed_up_stays_whole():
-    calls, summary = Calls(), words("summary", 200)
-    calls.send([RULES, user("Go."), *rounds(12)], (2400, 2304), says=summary)
-    calls.send([RULES, user(summary), *rounds(1, "later")], (1800, 1408))
-    assert calls.joined

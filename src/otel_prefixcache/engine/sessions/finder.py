@@ -35,7 +35,7 @@ from otel_prefixcache.engine.sessions.keys import (
     scope_of,
     server_key,
 )
-from otel_prefixcache.engine.sessions.replies import is_quoted, phrases_in
+from otel_prefixcache.engine.sessions.replies import SUMMARY_BLOCKS, is_quoted, phrases_in
 from otel_prefixcache.engine.sessions.scripted import answered_calls, greeting_end, prefill_start
 from otel_prefixcache.model.prompt import ASSISTANT, Prompt
 from otel_prefixcache.model.state import SessionState
@@ -46,7 +46,6 @@ _MOST_ANCHORED: Final = 16  # branches weighed for one call
 _MOST_TWINS: Final = 3  # of those, with this very history but for its opener
 _RECENT_SUMMARIES: Final = 64
 _STOCK_REPLY: Final = 60  # characters; a shorter reply recurs in other sessions, and is no summary
-_SUMMARY_BLOCKS: Final = 3  # a summary is sought in this many opening blocks
 
 
 class Finder:
@@ -209,7 +208,7 @@ class Finder:
             return None
         if not says_summary(prompt, prompt.opening):
             states = [state for state in states if much_shorter(state.latest.prompt, prompt)]
-        opener = range(prompt.opening, min(prompt.end, prompt.opening + _SUMMARY_BLOCKS))
+        opener = range(prompt.opening, min(prompt.end, prompt.opening + SUMMARY_BLOCKS))
         blocks = ((prompt.roles[i], prompt.source.block(i).text()) for i in opener if states)
         texts = (text for role, text in blocks if role != ASSISTANT or len(text) >= _STOCK_REPLY)
         phrases = set[int]().union(*map(phrases_in, texts))
@@ -230,7 +229,7 @@ def _could_be_summed_up(old: Prompt, new: Prompt) -> bool:
 def _repeats_opener(state: SessionState, prompt: Prompt) -> bool:
     """A model that quotes its task has not summarised it."""
     old = state.latest.prompt
-    return shared_blocks(old, prompt) >= min(length(prompt), _SUMMARY_BLOCKS)
+    return shared_blocks(old, prompt) >= min(length(prompt), SUMMARY_BLOCKS)
 
 
 def _shares_more_than_opener(state: SessionState, prompt: Prompt) -> bool:

@@ -15,6 +15,8 @@ _RANDOM_ID: Final = 12  # characters; some servers count their call ids from zer
 _SHORTEST_PROSE: Final = 20  # characters; a reply like "Done." turns up anywhere
 _PRINTED: Final = 160  # characters of a reply
 SEARCHED: Final = 2000  # characters of a prompt, wherever a reply is sought
+SUMMARY_BLOCKS: Final = 3  # a summary is sought in this many opening blocks
+_OWN_PHRASES: Final = 12  # a reply with fewer may be one of a few stock answers
 _FEW_PHRASES: Final = 6  # that are left of a reply after light rewording
 # Long runs are cut, since some scripts have no spaces.
 _WORD: Final = re.compile(rb"[a-z0-9\x80-\xff]{1,24}")
@@ -46,6 +48,12 @@ def is_quoted(reply: ReplyPrint, phrases: set[int], *, loosely: bool = False) ->
     """Half of its phrases are enough, since it may have been trimmed. `loosely`, a few are."""
     found = sum(map(phrases.__contains__, reply.phrases))
     return 2 * found >= len(reply.phrases) > 0 or (loosely and found >= _FEW_PHRASES)
+
+
+def is_repeated(reply: ReplyPrint, text: str) -> bool:
+    """Word for word, and at such length that no other question had the same answer."""
+    whole = reply.phrases[:-1]  # the last word may have been cut
+    return len(whole) >= _OWN_PHRASES and phrases_in(text).issuperset(whole)
 
 
 def _phrases(text: str) -> list[int]:

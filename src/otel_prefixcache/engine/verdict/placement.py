@@ -14,6 +14,7 @@ from otel_prefixcache.engine.diff.blocks import (
 )
 from otel_prefixcache.engine.diff.comparison import Comparison, compare_prompts
 from otel_prefixcache.engine.sessions.evidence import answer_in
+from otel_prefixcache.engine.sessions.examples import has_other_examples
 from otel_prefixcache.engine.sessions.keys import frame_key, head_key
 from otel_prefixcache.engine.sessions.lookalikes import Lookalikes
 from otel_prefixcache.engine.sessions.scripted import answered_calls
@@ -86,7 +87,7 @@ def follow(
     # A replay is compared with as much of the history as was ever sent.
     earlier = replace(state.latest, prompt=state.whole) if replayed else state.latest
     comparison = compare_prompts(earlier.prompt, sent.prompt)
-    if state.calls == 1 and not (grown or state.name) and _has_other_examples(comparison, state):
+    if state.calls == 1 and not (grown or state.name) and has_other_examples(comparison, state):
         return None
     branch = replace(state, branch=new_id, session=newest.session, one_shot=False)
     if not grown and _goes_back(comparison, state):
@@ -126,25 +127,6 @@ def follow(
         older=baseline if unseen else None,
         replaces=not stays,
     )
-
-
-def _has_other_examples(comparison: Comparison, state: SessionState) -> bool:
-    """Whether two calls only draw worked examples from one pool.
-
-    The later one then differs among the replies, and holds neither the question nor its answer.
-    """
-    old, new = comparison.earlier, comparison.later
-    if not (state.reply.leads and comparison.shared < old.open_end < old.end):
-        return False
-    identities = set(new.column("identity", new.opening))
-    if old.row(old.open_end).identity in identities:
-        return False
-    # A label such as "spam" is some example's answer too.
-    is_label = not (state.reply.phrases or state.reply.calls_tool) and length(new) <= length(old)
-    if not (is_label or set(state.reply.leads).isdisjoint(new.column("lead"))):
-        return False
-    # With nothing in common, it is a summary.
-    return not identities.isdisjoint(old.column("identity", old.opening, old.open_end))
 
 
 def _continued(
