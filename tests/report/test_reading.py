@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 import lzma
 import re
@@ -175,16 +176,37 @@ def test_a_gzip_file_that_was_never_closed_gives_what_it_holds(report):
 
 @pytest.mark.parametrize("stride", [7, 4096])
 @pytest.mark.parametrize("lost", [3, 8, 9, 40, 100])
-def test_gzip_that_was_cut_and_appended_to_reads_as_plain_text(report, monkeypatch, stride, lost):
+@pytest.mark.parametrize("zeros", [0, 4096])
+def test_cut_gzip_that_was_appended_to_reads_as_plain_text(
+    report, monkeypatch, stride, lost, zeros
+):
     monkeypatch.setattr(gzipped, "_STRIDE", stride)
     cut = gzip.compress(jsonl(LOG[:-4]).encode())[:-lost]
     kept, rest = zlib.decompressobj(31).decompress(cut), jsonl(LOG[-4:]).encode()
     plain = report.json(kept + rest)
 
-    packed = report.json(cut + gzip.compress(rest) + bytes(20))
+    packed = report.json(cut + bytes(zeros) + gzip.compress(rest) + bytes(20))
     assert (packed["totals"], packed["sessions"]) == (plain["totals"], plain["sessions"])
     assert packed["totals"]["turns"] > 4
     assert "the gzip data is cut short" in report.err
+
+
+def unpacked(data):
+    cuts = []
+    return gzipped.unpacking(io.BytesIO(data), lambda: cuts.append(True)).read(), len(cuts)
+
+
+def test_zeros_where_gzip_was_cut_unpack_to_nothing():
+    packed = gzip.compress(jsonl(LOG).encode(), mtime=0)
+    for end in range(10, len(packed) - 4):
+        kept = zlib.decompressobj(31).decompress(packed[:end].rstrip(b"\0"))
+        assert unpacked(packed[:end] + bytes(40_000)) == (kept, 1)
+
+
+@pytest.mark.parametrize("text", [b"", b"a" + bytes(50_000), b"a" * 2**16])
+@pytest.mark.parametrize("level", [0, 9])
+def test_zeros_that_belong_to_gzip_data_are_kept(text, level):
+    assert unpacked(gzip.compress(text, level) * 2) == (text * 2, 0)
 
 
 @pytest.mark.parametrize("odd", [float("nan"), float("inf")])
@@ -215,7 +237,7 @@ BAD = {
     "windows-1252": (jsonl(LOG[12:13] + LOG[:2]).encode("cp1252"), "line 2: not UTF-8"),
     "compressed": (lzma.compress(GOOD.encode()), "not UTF-8"),
     "damaged gzip": (gzip.compress(GOOD.encode())[:20], "gzip data is damaged"),
-    "wrong checksum": (gzip.compress(GOOD.encode())[:-8] + bytes(8), "gzip data is damaged"),
+    "wrong checksum": (gzip.compress(GOOD.encode())[:-8] + b"\1" * 8, "gzip data is damaged"),
     "deep": ('{"a":' + "[" * 100_000 + "]" * 100_000 + "}", "line 1: JSON nested too deeply"),
     "bad item": (json.dumps([LOG[0], {"cached": 1}], indent=0), "line 10: Object missing"),
     "open array": (json.dumps(LOG)[:-1], "the array is never closed"),

@@ -7,6 +7,7 @@ import io
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO, Final
 
 MAGIC: Final = b"\x1f\x8b"
@@ -14,6 +15,7 @@ MAGIC: Final = b"\x1f\x8b"
 # Compressed data holds such bytes by chance once in 8,000 GB.
 _HEADER: Final = re.compile(rb"(\x1f\x8b\x08[\0\x08].{4}[\0\2\4][\0\3\n\x0b\x13\xff])", re.DOTALL)
 _HEADER_BYTES: Final = 10
+_MOST_CLOSING_ZEROS: Final = 9  # of a whole member: an empty one's last byte, checksum and size
 _STRIDE: Final = 16 << 10  # so many bytes unpack to 17 MB at most
 
 
@@ -24,18 +26,42 @@ def unpacking(file: BinaryIO, on_cut: Callable[[], None]) -> "io.BufferedReader[
 
 def _unpacked(file: BinaryIO, on_cut: Callable[[], None]) -> Iterator[bytes]:
     member = None
-    for piece in _pieces(file):
-        if member and _HEADER.fullmatch(piece):
-            on_cut()
+    for piece in _less_closing_zeros(_pieces(file)):
+        if isinstance(piece, int):
+            if member and not _is_ended_by(member, zeros=piece):
+                on_cut()
             member = None
+            continue
         while member or (piece := piece.lstrip(b"\0")):  # zeros may follow a member's end
             member = member or zlib.decompressobj(zlib.MAX_WBITS | 16)
             yield member.decompress(piece)
             if not member.eof:
                 break
             piece, member = member.unused_data, None
-    if member:
-        on_cut()
+
+
+def _less_closing_zeros(pieces: Iterator[bytes]) -> Iterator[bytes | int]:
+    """Gives just the number of zeros before each header, and before the end of the file.
+
+    A crash can leave zeros in place of data, and they would unpack to copies of earlier text.
+    """
+    zeros = 0
+    for piece in pieces:
+        if _HEADER.fullmatch(piece):
+            yield zeros
+            zeros = 0
+        if data := piece.rstrip(b"\0"):
+            yield from (bytes(min(_STRIDE, zeros - at)) for at in range(0, zeros, _STRIDE))
+            yield data
+            zeros = 0
+        zeros += len(piece) - len(data)
+    yield zeros
+
+
+def _is_ended_by(member: "zlib._Decompress", zeros: int) -> bool:
+    with suppress(zlib.error):
+        member.decompress(bytes(min(zeros, _MOST_CLOSING_ZEROS)))
+    return member.eof
 
 
 def _pieces(file: BinaryIO) -> Iterator[bytes]:
