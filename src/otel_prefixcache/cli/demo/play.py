@@ -16,7 +16,7 @@ from otel_prefixcache.testing import SimulatedProvider
 @contextmanager
 def instrumented(**providers: Any) -> Iterator[SimulatedProvider]:
     provider = SimulatedProvider()
-    instrumentor = PrefixCacheInstrumentor()  # type: ignore[no-untyped-call]
+    instrumentor = PrefixCacheInstrumentor()  # type: ignore[no-untyped-call,unused-ignore]
     # The report says all that the warning for each unhealthy session would.
     logging.getLogger("otel_prefixcache").setLevel(logging.ERROR)
     instrumentor.instrument(clock=provider.clock.now, **providers)

@@ -10,7 +10,7 @@ from otel_prefixcache.telemetry import observers
 def watch(observer: observers.Observer) -> Callable[[], None]:
     """Returns the function that leaves the process as it was found."""
     unsubscribe = observers.subscribe(observer)
-    instrumentor = PrefixCacheInstrumentor()  # type: ignore[no-untyped-call]
+    instrumentor = PrefixCacheInstrumentor()  # type: ignore[no-untyped-call,unused-ignore]
 
     def step_aside() -> None:
         if vars(instrumentor).pop("instrument", None) and (
