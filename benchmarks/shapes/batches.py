@@ -4,6 +4,7 @@ import io
 import json
 from collections import deque
 from contextlib import contextmanager
+from functools import partial
 
 import anthropic
 import httpx2
@@ -54,6 +55,23 @@ def _completion(n):
     return {"id": f"batch_req_{n:032}", "response": response, "error": None}
 
 
+def _gateways_completion(n):
+    line = _completion(n)
+    line["response"]["body"]["usage"] |= {"prompt_cache_hit_tokens": 1024, "queue_time": 0.02}
+    return line
+
+
+def _failure(n):
+    error = {"code": "batch_expired", "message": "The completion window ended first."}
+    return {"id": f"batch_req_{n:032}", "response": None, "error": error}
+
+
+def _embedding(n):
+    data = [{"object": "embedding", "index": 0, "embedding": [-0.012345678] * 256}]
+    body = {"object": "list", "data": data, "usage": {"prompt_tokens": 9, "total_tokens": 9}}
+    return _failure(n) | {"response": {"status_code": 200, "body": body}, "error": None}
+
+
 def _message(n):
     usage = {"input_tokens": n, "cache_read_input_tokens": 2000, "output_tokens": 30}
     message = {"id": f"msg_{n:024}", "type": "message", "role": "assistant", "usage": usage}
@@ -68,16 +86,20 @@ def _upload(scale):
         yield lambda _: client.files.create(file=io.BytesIO(content), purpose="batch")
 
 
-@transfer("openai/batch_input_downloaded")
-def _download_input(scale):
-    with _client(openai.OpenAI, _file(_request, scale)) as client:
+def _download(line, scale):
+    with _client(openai.OpenAI, _file(line, scale)) as client:
         yield lambda number: client.files.content(f"file-{number}")
 
 
-@transfer("openai/batch_output_downloaded")
-def _download_output(scale):
-    with _client(openai.OpenAI, _file(_completion, scale)) as client:
-        yield lambda number: client.files.content(f"file-{number}")
+for name, line in {
+    "input": _request,
+    "output": _completion,
+    "with_failures": lambda n: (_completion if n % 50 else _failure)(n),
+    "of_failures": _failure,
+    "from_a_gateway": _gateways_completion,
+    "of_embeddings": _embedding,
+}.items():
+    transfer(f"openai/batch_{name}_downloaded")(partial(_download, line))
 
 
 @transfer("anthropic/batch_results_read")

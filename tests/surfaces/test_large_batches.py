@@ -7,7 +7,7 @@ import pytest
 from otel_prefixcache.engine.pricing.prices import PriceBook
 from otel_prefixcache.model.exchange import Server
 from otel_prefixcache.model.turn import Turn
-from otel_prefixcache.wire.batches import read_plain_results, read_result
+from otel_prefixcache.wire.batches import may_hold_replies, read_openai_results, read_result
 from tests.calls.harness import instrumented
 from tests.support.providers import answering
 from tests.surfaces.replies import lines, tokens
@@ -21,30 +21,61 @@ def result(kind="chat.completion", sent=2000, model="gpt-4o", details=None, **mo
     return {"custom_id": "a", "response": {"status_code": 200, "body": body}}
 
 
+EXPIRED = {"custom_id": "a", "response": None, "error": {"code": "batch_expired"}}
+NO_REPLIES = [
+    EXPIRED,
+    result("list"),
+    {"custom_id": "a", "response": result()["response"] | {"status_code": 500}},
+    {"custom_id": "a", "response": {"status_code": 502, "body": "Bad gateway"}},
+]
+
+
 @pytest.mark.parametrize("kind", ["chat.completion", "response"])
 @pytest.mark.parametrize(
-    "details", [None, {"cached_tokens": 0}, {"cached_tokens": 1024, "cache_write_tokens": 512}]
+    "counts",
+    [
+        {},
+        {"details": {"cached_tokens": 0}},
+        {"details": {"cached_tokens": 1024, "cache_write_tokens": 512}},
+        {"prompt_cache_hit_tokens": 1024, "queue_time": 0.2},
+        {"total_tokens": 2500},
+        {"sent": -1},
+    ],
 )
-def test_openais_own_counts_are_read_alike_both_ways(kind, details):
-    line = lines(result(kind, details=details))
+def test_counts_are_read_alike_both_ways(kind, counts):
+    line = lines(result(kind, **counts))
     api, reply = read_result(line)
-    assert read_plain_results(line * 2) == [(api, reply.model, reply.usage)] * 2
+    assert read_openai_results(line * 2) == [(api, reply.model, reply.usage)] * 2
+    assert may_hold_replies(line)
+
+
+@pytest.mark.parametrize("line", NO_REPLIES)
+def test_a_failure_or_an_embedding_is_passed_over_both_ways(line):
+    assert read_result(lines(line)) is None
+    assert read_openai_results(lines(line, result())) == read_openai_results(lines(result()))
 
 
 @pytest.mark.parametrize(
     "odd",
     [
-        result(prompt_cache_hit_tokens=1024),
-        result(total_tokens=2500),
-        result(sent=-1),
-        result("response", details={"cache_write_tokens_details": {"ttl_12h_tokens": 9}}),
-        result("list"),
-        {"custom_id": "a", "response": result()["response"] | {"status_code": 500}},
-        {"custom_id": "a", "response": None, "error": {"code": "batch_expired"}},
+        {"custom_id": "a", "result": {"type": "expired"}},
+        {"custom_id": "a", "body": {"model": "gpt-4o"}},
+        {"custom_id": "a", "response": {"body": {"object": "chat.completion", "x_groq": {}}}},
     ],
 )
 def test_any_other_line_is_left_to_the_dialects(odd):
-    assert read_plain_results(lines(result(), odd)) is None
+    assert read_openai_results(lines(result(), odd)) is None
+
+
+@pytest.mark.parametrize("kind", ["chat.completion", "response"])
+@pytest.mark.parametrize("other", NO_REPLIES)
+def test_replies_among_many_other_lines_count_once_however_the_file_arrives(telemetry, kind, other):
+    content = (lines(other) * 8000 + lines(result(kind)) * 3) * 2
+    for chunk in (10**7, 1000):
+        chunks = (content[at : at + chunk] for at in range(0, len(content), chunk))
+        answering(openai.OpenAI, httpx2.Response(200, content=chunks)).files.content("file-1")
+    (turn,) = telemetry.turns
+    assert turn["batch.results"] == 6
 
 
 def test_each_result_is_priced_at_the_rates_for_its_own_size(telemetry):

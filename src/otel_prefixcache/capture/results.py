@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import Final
 
@@ -19,7 +19,12 @@ from otel_prefixcache.model.reply import Reply, Usage
 from otel_prefixcache.model.turn import Cost, Turn
 from otel_prefixcache.telemetry import observers
 from otel_prefixcache.wire import Unreadable
-from otel_prefixcache.wire.batches import Counted, read_plain_results, read_result
+from otel_prefixcache.wire.batches import (
+    Counted,
+    may_hold_replies,
+    read_openai_results,
+    read_result,
+)
 from otel_prefixcache.wire.framing import MAX_EVENT_BYTES
 from otel_prefixcache.wire.values import model_of
 
@@ -125,7 +130,8 @@ class BatchResults(Listener):
         self._key = f"{server.address}{url}"
         self._parent = context.get_current()
         self._started = time.time()
-        self._line = 0
+        self._recognised = False  # a line has shown that the file holds results
+        self._replies = 0
         # By model, and by whether the price is known, so that a sum's cost covers all of it.
         self._sums: dict[tuple[str | None, bool], _Sum] = {}
         self._held: bytearray | None = bytearray()  # None once this is known not to be results
@@ -138,14 +144,14 @@ class BatchResults(Listener):
         held = self._held
         if held is None:
             return
-        if not self._line:
+        if not self._recognised:
             probe = held[:_FIRST_LINE_PROBE] + chunk[:_FIRST_LINE_PROBE]
             if len(probe) >= _FIRST_LINE_PROBE and _ID_KEY not in probe:
                 self._held = None
                 return
         for start in range(0, len(chunk), _BLOCK_BYTES):
             held += (block := chunk[start : start + _BLOCK_BYTES])
-            if (len(held) >= _BLOCK_BYTES or not self._line) and b"\n" in block:
+            if (len(held) >= _BLOCK_BYTES or not self._recognised) and b"\n" in block:
                 self._read_whole_lines(held)
             elif len(held) > MAX_EVENT_BYTES:
                 self._held = None
@@ -168,13 +174,18 @@ class BatchResults(Listener):
         self._read(lines)
 
     def _read(self, lines: bytes, *, whole: bool = True) -> None:
-        results = read_plain_results(lines) or self._read_each(lines, whole=whole)
+        if self._recognised and not may_hold_replies(lines):
+            return
+        if (results := read_openai_results(lines)) is None:
+            results = self._read_each(lines, whole=whole)
+        elif not lines.isspace():
+            self._recognised = True
         if not results:
             return
-        first, self._line = self._line, self._line + len(results)
-        counted = self.recorder.background.count(self._key, self._line)
+        first, self._replies = self._replies, self._replies + len(results)
+        counted = self.recorder.background.count(self._key, self._replies)
         groups: dict[tuple[Api, str | None], list[Usage]] = defaultdict(list)
-        for api, model, usage in filter(None, results[max(0, counted - first) :]):
+        for api, model, usage in results[max(0, counted - first) :]:
             if usage and _adds_up(usage):
                 groups[api, model].append(usage)
             else:
@@ -183,18 +194,18 @@ class BatchResults(Listener):
             for alike in self._by_rates(name := model_of(model), sorted(usages, key=_INPUT)):
                 self._add(api, name, len(alike), _total(alike))
 
-    def _read_each(self, lines: bytes, *, whole: bool) -> Sequence[Counted | None]:
-        results: list[Counted | None] = []
+    def _read_each(self, lines: bytes, *, whole: bool) -> list[Counted]:
+        results: list[Counted] = []
         for line in filter(bytes.strip, lines.split(b"\n")):
             try:
-                found = read_result(line)
-                results.append(found and (found[0], found[1].model, found[1].usage))
+                if found := read_result(line):
+                    results.append((found[0], found[1].model, found[1].usage))
             except Unreadable:
-                if not (whole and (self._line or results or _is_damaged(line))):
+                if not (whole and (self._recognised or _is_damaged(line))):
                     self._held = None
                     return []
-                results.append(None)
                 self.recorder.errors.unreadable("reply")
+            self._recognised = True
         return results
 
     def _by_rates(self, model: str | None, by_size: list[Usage]) -> Iterator[list[Usage]]:

@@ -1,16 +1,21 @@
 """A batch's results: one line from any provider, or many of OpenAI's at once."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Final
 
-from msgspec import Meta, Raw, Struct, field
+from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from otel_prefixcache.model.exchange import Api
 from otel_prefixcache.model.reply import Reply, Usage
 from otel_prefixcache.wire import DIALECTS
+from otel_prefixcache.wire.blocks import Json
 from otel_prefixcache.wire.dialect import MALFORMED, Unreadable
+from otel_prefixcache.wire.openai_common import read_usage
 
 Counted = tuple[Api, str | None, Usage | None]  # a result's API, its model as given, and its counts
+
+_APIS: Final[dict[str, Api]] = {"chat.completion": "chat", "response": "responses"}
+_REPLY_WORDS: Final = (b"chat.completion", b'"output', b'"succeeded"')
 
 
 class _Line(Struct):
@@ -39,71 +44,48 @@ def read_result(line: bytes) -> tuple[Api, Reply] | None:
     return None
 
 
-_Count = Annotated[int, Meta(ge=0, lt=2**40)]
+def may_hold_replies(lines: bytes) -> bool:
+    """False for lines of failures or embeddings, and sooner than they could be parsed."""
+    return any(word in lines for word in _REPLY_WORDS)
 
 
-class _Details(Struct, forbid_unknown_fields=True, frozen=True, gc=False):
-    cached_tokens: _Count | None = None
-    cache_write_tokens: _Count | None = None
-    audio_tokens: Any = None
-    image_tokens: Any = None
-    text_tokens: Any = None
+class _Body(Struct, gc=False):
+    object: str = ""
+    model: str | None = None
+    usage: Json | None = None
+    timings: Json | None = None
 
 
-class _Counts(Struct, forbid_unknown_fields=True, gc=False):
-    input_tokens: _Count
-    output_tokens: _Count
-    total_tokens: _Count
-    input_tokens_details: _Details = _Details()
-    output_tokens_details: Raw = Raw()
+class _Answer(Struct, gc=False):
+    body: _Body | str | None = None
+    status_code: int = 200
 
 
-class _ChatCounts(Struct, forbid_unknown_fields=True, gc=False):
-    input_tokens: _Count = field(name="prompt_tokens")
-    output_tokens: _Count = field(name="completion_tokens")
-    total_tokens: _Count
-    input_tokens_details: _Details = field(name="prompt_tokens_details", default=_Details())
-    completion_tokens_details: Raw = Raw()
-
-
-class _Response(Struct, tag_field="object", tag="response", gc=False):
-    model: str
-    usage: _Counts
-
-
-class _Completion(Struct, tag_field="object", tag="chat.completion", gc=False):
-    model: str
-    usage: _ChatCounts
-
-
-class _Success(Struct, gc=False):
-    status_code: Literal[200]
-    body: _Completion | _Response
-
-
-class _PlainLine(Struct, gc=False):
+class _OpenAiLine(Struct, gc=False):
     custom_id: Raw
-    response: _Success
+    response: _Answer | None = None
+    error: Any = None
 
 
-_decode_plain_lines = Decoder(_PlainLine).decode_lines
+_decode_openai_lines = Decoder(_OpenAiLine).decode_lines
 
 
-def read_plain_results(lines: bytes) -> list[Counted] | None:
-    """What `read_result` would give, if each line is a success counted just as OpenAI counts.
+def read_openai_results(lines: bytes) -> list[Counted] | None:
+    """The replies that `read_result` would find, or None if any line has to be left to it.
 
-    Its SDK only copies such a file, which takes a tenth of the time of reading it line by line.
+    OpenAI's SDK only copies such a file, which takes a tenth of the time of reading line by line.
     """
+    results: list[Counted] = []
     try:
-        bodies = [line.response.body for line in _decode_plain_lines(lines)]
+        for line in _decode_openai_lines(lines):
+            if (answer := line.response) is None:
+                if line.error is None:
+                    return None
+            elif type(body := answer.body) is _Body and (api := _APIS.get(body.object)):
+                if not body.usage:
+                    return None  # some servers have it elsewhere
+                if answer.status_code == 200:
+                    results.append((api, body.model, read_usage(body.usage, body.timings, None)))
     except MALFORMED:
         return None
-    results: list[Counted] = []
-    for body in bodies:
-        counts, cache = body.usage, body.usage.input_tokens_details
-        sent, output = counts.input_tokens, counts.output_tokens
-        if counts.total_tokens != sent + output:
-            return None
-        usage = Usage(sent, cache.cached_tokens, cache.cache_write_tokens, output)
-        results.append(("chat" if type(body) is _Completion else "responses", body.model, usage))
     return results

@@ -95,11 +95,11 @@ def read_usage(counts: Json | None, timings: Json | None, tier: Any) -> Usage | 
         if not timings or fresh is None or read is None:
             return None
         total, output = fresh + read, count(timings.get("predicted_n"))
-    elif read and count(counts.get("total_tokens")) == total + read + (output or 0):
-        total += read  # a gateway that leaves reads out of the prompt's count
-    elif output is not None and not details.get("audio_tokens"):
-        # Gemini and xAI bill reasoning as output, but count it only in the total.
-        output = max(output, (count(counts.get("total_tokens")) or 0) - total)
+    elif (surplus := (count(counts.get("total_tokens")) or 0) - total - (output or 0)) > 0:
+        if surplus == read:
+            total += surplus  # a gateway that leaves reads out of the prompt's count
+        elif output is not None and not details.get("audio_tokens"):
+            output += surplus  # Gemini and xAI bill reasoning as output, but count it only here
     written = count(
         details.get("cache_write_tokens"),
         details.get("cache_creation_tokens"),
@@ -114,6 +114,7 @@ def read_usage(counts: Json | None, timings: Json | None, tier: Any) -> Usage | 
             or details.get("cache_creation_token_details")
             or _NOTHING
         )
-        long = count(split.get("ttl_12h_tokens"), split.get("ephemeral_1h_input_tokens")) or 0
+        stated = count(split.get("ttl_12h_tokens"), split.get("ephemeral_1h_input_tokens"))
+        long = min(stated or 0, written)
     tier = None if tier in (None, "default", "auto") else label(tier)
-    return Usage(total, read, written, output, min(long, written or 0), tier)
+    return Usage(total, read, written, output, long, tier)

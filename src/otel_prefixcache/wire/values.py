@@ -9,6 +9,7 @@ from otel_prefixcache.model.model_names import public_name
 from otel_prefixcache.wire.blocks import Json
 
 _LABEL: Final = re.compile(r"[A-Za-z][\w.-]{0,63}|\d{3}")
+_COUNT_LIMIT: Final = 2**40
 
 
 def text_of(value: Any) -> str | None:
@@ -41,7 +42,9 @@ def count(*candidates: Any) -> int | None:
     for value in candidates:
         if value is None:
             continue
-        if type(value) in (int, float) and 0 <= value < 2**40:
+        if type(value) is int and 0 <= value < _COUNT_LIMIT:
+            return value
+        if type(value) is float and 0 <= value < _COUNT_LIMIT:
             return int(value)
         if type(value) is str:
             return count(msgspec.convert(value, int, strict=False))  # raises unless it is a number
