@@ -45,7 +45,8 @@ class Sdk(Struct, frozen=True):
                 (p for k, p in _CLIENT_PROVIDERS.items() if k in kind.__name__), provider
             )
         # Both are named as for a call that reaches them through any other library.
-        target = urls.recognise(f"{str(url).partition('?')[0].rstrip('/')}/chat/completions")
+        base = urls.without_query(str(url)).rstrip("/")
+        target = urls.recognise(f"{base}/chat/completions")
         if target is None:
             return Server(provider), url.host
         return replace(target.server, provider=provider), target.route.endpoint or url.host

@@ -87,9 +87,13 @@ def may_be_model_call(path: str) -> bool:
     return path.endswith(_ENDINGS)
 
 
+def without_query(url: str) -> str:
+    return url.partition("?")[0].partition("#")[0]
+
+
 def recognise(url: str) -> Target | None:
     """For a POST. Counting tokens and submitting a batch are not model calls."""
-    url = url.partition("?")[0].partition("#")[0]  # a query may hold a key
+    url = without_query(url)  # a query may hold a key
     return _recognise(url) if may_be_model_call(url) else None
 
 
