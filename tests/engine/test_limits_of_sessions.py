@@ -216,7 +216,8 @@ def test_a_head_that_was_used_lately_may_still_have_a_history_cached(size, withi
 def test_a_first_call_is_filed_under_a_few_of_its_texts(tokens, blocks, sketched):
     texts = [user(f"{number}" * 4 * tokens) for number in range(blocks)]
     bare, full = (find_lookalikes(MemoryStore(1000), p, None) for p in prompts([user("")], texts))
-    assert len(full.keys) - len(bare.keys) == 3 * sketched  # two edges and one piece
+    # Two edges and one piece of each, and the ending of the last.
+    assert len(full.keys) - len(bare.keys) == 3 * sketched + bool(sketched)
 
 
 def test_a_bounded_number_of_branches_is_weighed():

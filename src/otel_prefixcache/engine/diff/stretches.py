@@ -35,6 +35,11 @@ def sketch(text: str) -> list[int]:
     return edges + [min(hashes[start : start + width]) for start in range(0, len(hashes), width)]
 
 
+def closing_pieces(text: str, characters: int = _WINDOW) -> list[int]:
+    """Hashes of the pieces at its end, most of which stay the same when more is written there."""
+    return list(map(xxh3_64_intdigest, _pieces(text, max(0, len(text) - characters), len(text))))
+
+
 def first_difference(earlier: Prompt, later: Prompt) -> int:
     """The first block, the head's included, in which the two differ."""
     return common_prefix(earlier.digests, later.digests) // DIGEST_BYTES

@@ -7,13 +7,25 @@ from typing import Final, NamedTuple
 from msgspec.structs import replace
 
 from otel_prefixcache.engine.diff.blocks import length
-from otel_prefixcache.engine.diff.stretches import TEXT_FORMS, first_difference, sketch
-from otel_prefixcache.engine.sessions.keys import frame_key, head_key, scope_of, shape_keys
+from otel_prefixcache.engine.diff.stretches import (
+    TEXT_FORMS,
+    closing_pieces,
+    first_difference,
+    sketch,
+)
+from otel_prefixcache.engine.sessions.keys import (
+    frame_key,
+    head_key,
+    name_key,
+    scope_of,
+    shape_keys,
+)
 from otel_prefixcache.engine.sessions.transcripts import (
     NO_GROWTH,
     SMALL_TRANSCRIPT,
     Growth,
     best_growth,
+    growth,
     likelihood,
 )
 from otel_prefixcache.model.prompt import Prompt
@@ -27,6 +39,9 @@ _SHORTEST_WHOLE: Final = 2000  # bytes
 _LONGEST_OPENING: Final = 12  # blocks; a history with more is no template or lone transcript
 _MOST_SIMILAR: Final = 3
 _LONG_TEXT: Final = 32_000  # bytes
+_ENDING: Final = 1  # keeps the keys of a text's last pieces apart from those of its sketch
+_ENDING_PIECES: Final = 6
+_ENDING_CHARACTERS: Final = 2000
 
 
 class Lookalikes(NamedTuple):
@@ -52,10 +67,39 @@ def find_lookalikes(store: MemoryStore, prompt: Prompt, name: str | None) -> Loo
     sought = texts if with_head else [head_key(prompt), *texts, *shapes]
     matches = Counter(chain(*(store.branches(key, _MOST_SIMILAR) for key in store.known(sought))))
     similar = list(store.states(branch for branch, _ in matches.most_common(_MOST_SIMILAR)))
+    keys = (*shapes, *texts, *(_ending_keys(prompt) if similar or not with_head else ()))
+    own = _own_transcript(store, prompt, name, crowded=len(similar) == _MOST_SIMILAR)
     similar = _with_one_long_text(similar, prompt, matches, name)
+    compared = [state.branch for state in similar]
+    if own and own.branch not in compared and (grown := growth(own, prompt)).state:
+        return Lookalikes(same_head, one_shot, similar, keys, grown)
     small = [same_head] if same_head and _is_small(same_head.latest.prompt) else []
     grown = best_growth((state for state in similar + small if state.name == name), prompt)
-    return Lookalikes(same_head, one_shot, similar, (*shapes, *texts), grown)
+    return Lookalikes(same_head, one_shot, similar, keys, grown)
+
+
+def _own_transcript(
+    store: MemoryStore, prompt: Prompt, name: str | None, *, crowded: bool
+) -> SessionState | None:
+    """A transcript's last turn, which newer calls with the same preamble may have pushed aside."""
+    if name:
+        return store.newest(name_key(name, head_key(prompt))) or store.newest(name_key(name))
+    pieces = closing_pieces(_last_text(prompt)) if crowded else []
+    found = (store.branches(key, 2) for key in store.known(map(_ENDING.__xor__, pieces[::-1])))
+    # Many calls end in the same instructions, so only an ending that one call had counts.
+    lone = next((branches for branches in found if len(branches) == 1), [])
+    # One-shot calls share passages by chance, so a longer common start is not enough here.
+    return next((replace(state, kept=0) for state in store.states(lone) if not state.name), None)
+
+
+def _ending_keys(prompt: Prompt) -> list[int]:
+    pieces = closing_pieces(_last_text(prompt), _ENDING_CHARACTERS)
+    return [each ^ _ENDING for each in pieces[-_ENDING_PIECES:]]
+
+
+def _last_text(prompt: Prompt) -> str:
+    long = [] if prompt.has_history else _long_texts(prompt, prompt.opening)
+    return prompt.source.block(long[-1]).text() if long and prompt.source else ""
 
 
 def _with_one_long_text(
@@ -88,15 +132,16 @@ def _is_small(prompt: Prompt) -> bool:
 def _text_keys(prompt: Prompt, start: int) -> list[int]:
     if prompt.source is None or (prompt.has_history and length(prompt) > _LONGEST_OPENING):
         return []
-    sizes, forms = prompt.column("size"), prompt.forms()
-    texts = [
-        i
-        for i in range(start, prompt.end)
-        if forms[i] in TEXT_FORMS and sizes[i] >= _SHORTEST_SKETCHED
-    ]
+    sizes, texts = prompt.column("size"), _long_texts(prompt, start)
     largest = sorted(texts, key=sizes.__getitem__)[-_SKETCHED_BLOCKS:]
     model = scope_of(prompt.model)
     keys = [each for index in largest for each in sketch(prompt.source.block(index).text())]
     # Fixed text may be smaller than each of the passages ahead of it, and then stands near the end.
     whole = [i for i in texts if sizes[i] >= _SHORTEST_WHOLE and i not in largest][-_WHOLE_BLOCKS:]
     return [each ^ model for each in (*keys, *(prompt.row(i).content for i in whole))]
+
+
+def _long_texts(prompt: Prompt, start: int) -> list[int]:
+    sizes, forms = prompt.column("size"), prompt.forms()
+    blocks = range(start, prompt.end)
+    return [i for i in blocks if forms[i] in TEXT_FORMS and sizes[i] >= _SHORTEST_SKETCHED]
