@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.calls import RULES, Calls, system, user
+from tests.engine.calls import RULES, Calls, assistant, system, user
 from tests.support.callers import words
 
 USERS, STEPS = 12, 4
@@ -52,3 +52,16 @@ def test_one_shot_calls_from_the_template_stay_apart():
         text = "\n".join([fixed, *passages, words(("asked", number), 20), CLOSING])
         calls.send([RULES, user(text)], says=words(("said", number), 30))
     assert len({verdict.session_id for verdict in calls}) == 30
+
+
+def test_another_question_with_one_passage_more_is_no_next_turn():
+    calls, fixed = Calls(), words("preamble", 1500)
+    for number, found in enumerate([[0], [1], [2], [3], [4], [5], [0, 9]]):
+        passages = (words(("passage", n), 700) for n in found)
+        calls.send([RULES, user("\n".join([fixed, words(("asked", number), 20), *passages]))])
+    assert len({verdict.session_id for verdict in calls}) == 7
+
+
+def test_a_prefill_may_follow_the_transcript():
+    fixed = words("preamble", 1500)
+    assert are_apart_and_whole(play(lambda log: [RULES, user(f"{fixed}\n{log}"), assistant("I")]))

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from otel_prefixcache.engine.diff.blocks import length, reply_start, same_head, shared_blocks
 from otel_prefixcache.engine.diff.heads import differ_by_accident
+from otel_prefixcache.engine.sessions.examples import only_shares_examples
 from otel_prefixcache.engine.sessions.finder import Finder
 from otel_prefixcache.engine.sessions.keys import filing_keys, name_key
 from otel_prefixcache.engine.sessions.lookalikes import find_lookalikes
@@ -82,6 +83,8 @@ class Tracker:
             return follow(state, newest, sent, rules, new_id, grown=grown)
 
         state = self._finder.find(prompt, name)
+        if state and only_shares_examples(self.store, state, prompt):
+            state = None
         if state and (placement := continuing(state, grown=False)):
             return placement
         lookalikes = find_lookalikes(self.store, prompt, name)

@@ -20,6 +20,7 @@ from otel_prefixcache.engine.sessions.keys import (
     scope_of,
     shape_keys,
 )
+from otel_prefixcache.engine.sessions.scripted import answered_calls
 from otel_prefixcache.engine.sessions.transcripts import (
     NO_GROWTH,
     SMALL_TRANSCRIPT,
@@ -40,7 +41,7 @@ _LONGEST_OPENING: Final = 12  # blocks; a history with more is no template or lo
 _MOST_SIMILAR: Final = 3
 _LONG_TEXT: Final = 32_000  # bytes
 _ENDING: Final = 1  # keeps the keys of a text's last pieces apart from those of its sketch
-_ENDING_PIECES: Final = 6
+_ENDING_PIECES: Final = 12
 _ENDING_CHARACTERS: Final = 2000
 
 
@@ -70,9 +71,10 @@ def find_lookalikes(store: MemoryStore, prompt: Prompt, name: str | None) -> Loo
     keys = (*shapes, *texts, *(_ending_keys(prompt) if similar or not with_head else ()))
     own = _own_transcript(store, prompt, name, crowded=len(similar) == _MOST_SIMILAR)
     similar = _with_one_long_text(similar, prompt, matches, name)
-    compared = [state.branch for state in similar]
-    if own and own.branch not in compared and (grown := growth(own, prompt)).state:
-        return Lookalikes(same_head, one_shot, similar, keys, grown)
+    if own and all(own.branch != state.branch for state in similar):
+        grown = growth(own, prompt, strictly=not name)
+        if grown.state:
+            return Lookalikes(same_head, one_shot, similar, keys, grown)
     small = [same_head] if same_head and _is_small(same_head.latest.prompt) else []
     grown = best_growth((state for state in similar + small if state.name == name), prompt)
     return Lookalikes(same_head, one_shot, similar, keys, grown)
@@ -88,8 +90,7 @@ def _own_transcript(
     found = (store.branches(key, 2) for key in store.known(map(_ENDING.__xor__, pieces[::-1])))
     # Many calls end in the same instructions, so only an ending that one call had counts.
     lone = next((branches for branches in found if len(branches) == 1), [])
-    # One-shot calls share passages by chance, so a longer common start is not enough here.
-    return next((replace(state, kept=0) for state in store.states(lone) if not state.name), None)
+    return next((state for state in store.states(lone) if not state.name), None)
 
 
 def _ending_keys(prompt: Prompt) -> list[int]:
@@ -98,7 +99,7 @@ def _ending_keys(prompt: Prompt) -> list[int]:
 
 
 def _last_text(prompt: Prompt) -> str:
-    long = [] if prompt.has_history else _long_texts(prompt, prompt.opening)
+    long = [] if answered_calls(prompt) else _long_texts(prompt, prompt.opening)
     return prompt.source.block(long[-1]).text() if long and prompt.source else ""
 
 

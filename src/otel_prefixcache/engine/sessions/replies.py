@@ -50,10 +50,12 @@ def is_quoted(reply: ReplyPrint, phrases: set[int], *, loosely: bool = False) ->
     return 2 * found >= len(reply.phrases) > 0 or (loosely and found >= _FEW_PHRASES)
 
 
-def is_repeated(reply: ReplyPrint, text: str) -> bool:
-    """Word for word, and at such length that no other question had the same answer."""
+def is_repeated(reply: ReplyPrint, text: str, *, trimmed: bool = False) -> bool:
+    """Word for word unless it may be `trimmed`, and too long for a stock answer."""
     whole = reply.phrases[:-1]  # the last word may have been cut
-    return len(whole) >= _OWN_PHRASES and phrases_in(text).issuperset(whole)
+    if len(whole) < _OWN_PHRASES:
+        return False
+    return is_quoted(reply, phrases_in(text)) if trimmed else phrases_in(text).issuperset(whole)
 
 
 def _phrases(text: str) -> list[int]:

@@ -44,7 +44,8 @@ def likelihood(state: SessionState, prompt: Prompt) -> tuple[bool, int]:
     return quoted, common_prefix(old.source.body, prompt.source.body)
 
 
-def growth(state: SessionState, prompt: Prompt) -> Growth:
+def growth(state: SessionState, prompt: Prompt, *, strictly: bool = False) -> Growth:
+    """`strictly`, the text must be all there or quote the reply, since passages recur by chance."""
     old = state.latest.prompt
     at = first_difference(old, prompt)
     texts = texts_at(old, prompt, at) if old.roles == prompt.roles else None
@@ -61,8 +62,8 @@ def growth(state: SessionState, prompt: Prompt) -> Growth:
     )
     kept_start = start >= max(_SHORTEST_ENTRY, len(before) // 4)
     grown = (
-        (added and same_agent)
-        or (kept_start and 0 < state.kept <= start - _SHORTEST_ENTRY)
+        (added and same_agent and (resumed == start or not strictly))
+        or (kept_start and not strictly and 0 < state.kept <= start - _SHORTEST_ENTRY)
         or _quotes_reply(state, before, after, start, kept_start=kept_start or start == len(before))
     )
     return Growth(start if kept_start or grown else 0, state if grown else None)

@@ -14,7 +14,6 @@ from otel_prefixcache.engine.diff.blocks import (
 )
 from otel_prefixcache.engine.diff.comparison import Comparison, compare_prompts
 from otel_prefixcache.engine.sessions.evidence import answer_in
-from otel_prefixcache.engine.sessions.examples import has_other_examples
 from otel_prefixcache.engine.sessions.keys import frame_key, head_key
 from otel_prefixcache.engine.sessions.lookalikes import Lookalikes
 from otel_prefixcache.engine.sessions.scripted import answered_calls
@@ -87,8 +86,6 @@ def follow(
     # A replay is compared with as much of the history as was ever sent.
     earlier = replace(state.latest, prompt=state.whole) if replayed else state.latest
     comparison = compare_prompts(earlier.prompt, sent.prompt)
-    if state.calls == 1 and not (grown or state.name) and has_other_examples(comparison, state):
-        return None
     branch = replace(state, branch=new_id, session=newest.session, one_shot=False)
     if not grown and _goes_back(comparison, state):
         kept, transcript = growth(state, sent.prompt)
