@@ -3,6 +3,7 @@
 import json
 import re
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -123,7 +124,7 @@ TRIALS = [
 
 def programs_of(framework):
     if framework == "crewai":  # it pins old SDKs
-        return cached_venv("crewai", "crewai[anthropic,litellm]")
+        return cached_venv("crewai", "crewai[anthropic,litellm]<1.15.54")
     return cached_venv("frameworks", *TOGETHER)
 
 
@@ -164,6 +165,15 @@ def test_the_advice_names_the_setting_that_cures_the_miss(reports, trial):
         assert finding["advice"] in before["guard"]
     source = finding["places"][0]["source"]
     assert (source["kind"], source["code"].endswith("# CALLS")) == ("call", True), source
+
+
+def test_an_upgrade_cures_crewai(tmp_path):
+    python = cached_venv("crewai-upgraded", "crewai[anthropic]>=1.15.56") / "python"
+    options, env = "turns=1, tools=[look_up]", child_env(**ENV, HOME=str(tmp_path))
+    run(python, PROGRAMS / "on_crewai.py", json.dumps([options]), env=env, cwd=tmp_path)
+    report = json.loads((tmp_path / "reports.json").read_text())[options]
+    assert report["findings"] == []
+    assert all(before < after for before, after in pairwise(report["reads"]))
 
 
 def test_a_saved_run_keeps_the_frameworks_advice(tmp_path):

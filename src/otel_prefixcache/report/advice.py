@@ -131,8 +131,8 @@ ROWS: Final = (
     Row(
         "crewai",
         _UNMARKED,
-        "CrewAI marks only the system prompt and the task. To cache tool results too, install "
-        f"`crewai[litellm]` and give the `LLM` both `is_litellm=True` and {_INJECTED}.",
+        "Upgrade to 1.15.56 or later, which caches tool results too. With an older version, "
+        f"install `crewai[litellm]` and give the `LLM` both `is_litellm=True` and {_INJECTED}.",
         models="Claude, not on Bedrock",
     ),
     Row(
