@@ -24,6 +24,8 @@ def scattered(set_up, tmp_path_factory):
         over_http = {
             "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{stack.http}",
+            # Or each child would write to its parent's connection, at times in the same moment.
+            "OTEL_EXPORTER_OTLP_HEADERS": "connection=close",
         }
         for habit in MUST_FIRE:
             stack.start_agent(habit, habit, "--scatter", set_up, **EXPORTS, **over_http)
