@@ -24,6 +24,14 @@ SETTINGS = (
 # Under "24h" retention an entry may last a day, but typically lasts half an hour.
 _LIFETIMES = {"30m": 1800.0, "12h": 12 * 3600.0, "in_memory": 300.0, "24h": 1800.0}
 _NOTHING: Json = {}
+_OTHER_READS = (
+    "prompt_cache_hit_tokens",
+    "cache_read_input_tokens",
+    "num_cached_tokens",
+    "cached_tokens",
+)
+_PASSED_WRITE = "cache_creation_input_tokens"  # Anthropic's name, which gateways pass on
+_WRITES = ("cache_write_tokens", "cache_creation_tokens", "created_cache_tokens", _PASSED_WRITE)
 
 
 def lifetime_of(options: Json | None, retention: Any) -> float | None:
@@ -71,6 +79,13 @@ def batch_reply_of(kind: str) -> Callable[[bytes], bytes | None]:
     return batch_reply
 
 
+def _first_count(fields: Json, names: tuple[str, ...], otherwise: int | None) -> int | None:
+    for name in names:
+        if name in fields and (found := count(fields[name])) is not None:
+            return found
+    return otherwise
+
+
 def read_usage(counts: Json | None, timings: Json | None, tier: Any) -> Usage | None:
     """Here the input count includes cached tokens. `timings` is llama.cpp's."""
     if not (counts or timings):
@@ -82,14 +97,8 @@ def read_usage(counts: Json | None, timings: Json | None, tier: Any) -> Usage | 
     read = count(details.get("cached_tokens"))
     if not read:
         # Gateways that pass another name through often leave a zero under the standard one.
-        read = count(
-            counts.get("prompt_cache_hit_tokens"),
-            counts.get("cache_read_input_tokens"),
-            counts.get("num_cached_tokens"),
-            counts.get("cached_tokens"),
-            timings and timings.get("cache_n"),
-            read,
-        )
+        otherwise = count(timings.get("cache_n"), read) if timings else read
+        read = _first_count(counts, _OTHER_READS, otherwise)
     if total is None:
         fresh = count(timings and timings.get("prompt_n"))
         if not timings or fresh is None or read is None:
@@ -100,14 +109,9 @@ def read_usage(counts: Json | None, timings: Json | None, tier: Any) -> Usage | 
             total += surplus  # a gateway that leaves reads out of the prompt's count
         elif output is not None and not details.get("audio_tokens"):
             output += surplus  # Gemini and xAI bill reasoning as output, but count it only here
-    written = count(
-        details.get("cache_write_tokens"),
-        details.get("cache_creation_tokens"),
-        details.get("created_cache_tokens"),
-        details.get("cache_creation_input_tokens"),
-        counts.get("cache_creation_input_tokens"),
-    )
-    long = 0
+    written, long = _first_count(details, _WRITES, None), 0
+    if written is None and _PASSED_WRITE in counts:
+        written = count(counts[_PASSED_WRITE])
     if written:
         split = (
             details.get("cache_write_tokens_details")

@@ -37,14 +37,14 @@ def error_type(error: Any, fields: tuple[str, ...] = ("type", "code")) -> str | 
     return next(filter(None, words), "error")
 
 
-def count(*candidates: Any) -> int | None:
-    """The first candidate that is a token count."""
-    for value in candidates:
+def count(first: Any, *others: Any) -> int | None:
+    """The first of these that is a token count."""
+    if type(first) is int and 0 <= first < _COUNT_LIMIT:
+        return first
+    for value in (first, *others):
         if value is None:
             continue
-        if type(value) is int and 0 <= value < _COUNT_LIMIT:
-            return value
-        if type(value) is float and 0 <= value < _COUNT_LIMIT:
+        if type(value) in (int, float) and 0 <= value < _COUNT_LIMIT:
             return int(value)
         if type(value) is str:
             return count(msgspec.convert(value, int, strict=False))  # raises unless it is a number
