@@ -118,3 +118,13 @@ def test_only_a_few_openers_above_one_script_are_compared(size, within):
             calls.send([RULES, user(f"At 07:00 {words(number, 500)}"), *resent])
     calls.send([RULES, user(f"At 07:05 {words(0, 500)}"), *script])
     assert calls.joined == within
+
+
+@pytest.mark.parametrize("letters", ["abcdefgh ", "荷物を確認して配る。"])
+@pytest.mark.parametrize(("kept", "joins"), [(9, True), (5, False)])
+def test_as_much_of_a_transcript_must_be_kept_in_any_script(letters, kept, joins):
+    lines = ["".join(random.Random(n).choices(letters, k=400)) for n in range(30)]
+    calls = Calls()
+    calls.send([RULES, user("\n".join(lines[:10]))])
+    calls.send([RULES, user("\n".join([*lines[20 : 30 - kept], *lines[10 - kept : 11]]))])
+    assert calls.joined == joins

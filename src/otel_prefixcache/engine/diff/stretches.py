@@ -11,9 +11,10 @@ from otel_prefixcache.model.prompt import DIGEST_BYTES, RESULT, TEXT, Prompt
 # Each is about one byte in a hundred: in Latin scripts, in other scripts, and in lists.
 _CUTS: Final = bytes.maketrans(b"\x80\n", b"vv")
 _SHORTEST_PIECE: Final = 24  # bytes; shorter ones recur by chance
-_WINDOW: Final = 24_000  # characters from each end of a text that are cut into pieces
+_WINDOW: Final = 24_000  # bytes, roughly, from each end of a text that are cut into pieces
 _MOST_CUTS: Final = 1000  # from each end, however short its lines
 _SAMPLES: Final = 8
+_SAMPLED_CHARACTERS: Final = 2000
 TEXT_FORMS: Final = (TEXT, RESULT)
 _EDGE: Final = 64  # characters
 _MOST_COMPARED: Final = 3  # blocks that differ
@@ -81,14 +82,21 @@ def shared_text(old: str, new: str) -> tuple[int, int]:
     known, pieces = set(_pieces(old, start, len(old) - end)), _pieces(new, start, len(new) - end)
     shared = sum(map(len, filter(known.__contains__, pieces)))
     middle = (len(new) - end - start) * shared // max(1, sum(map(len, pieces)))
-    sample = new[:: len(new) // _WINDOW + 1]
-    bytes_per_character = 1 if new.isascii() else len(sample.encode()) / len(sample)
-    return int(start * bytes_per_character), int((middle + end) * bytes_per_character)
+    width = _bytes_per_character(new)
+    return int(start * width), int((middle + end) * width)
+
+
+def _bytes_per_character(text: str) -> float:
+    if text.isascii():
+        return 1
+    sample = text[:: len(text) // _SAMPLED_CHARACTERS + 1]
+    return len(sample.encode()) / len(sample)
 
 
 def _pieces(text: str, start: int, stop: int) -> list[bytes]:
-    if stop - start > 2 * _WINDOW:
-        text = text[start : start + _WINDOW] + text[stop - _WINDOW : stop]
+    window = _WINDOW // round(_bytes_per_character(text))
+    if stop - start > 2 * window:
+        text = text[start : start + window] + text[stop - window : stop]
     else:
         text = text[start:stop]
     pieces = text.encode().translate(_CUTS).split(b"v", _MOST_CUTS)

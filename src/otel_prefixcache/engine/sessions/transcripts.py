@@ -90,9 +90,9 @@ def _end_of_old_text(old: str, new: str, start: int) -> int:
         return -1
     end = found + _SHORTEST_ENTRY
     kept = new[start:end]
-    if 4 * len(kept.encode()) < 3 * len(old):
+    if 4 * len(kept) < 3 * len(old):
         return -1  # too short to hold it, which is quicker to see
-    return end if 4 * sum(shared_text(old, kept)) >= 3 * len(old) else -1
+    return end if 4 * sum(shared_text(old, kept)) >= 3 * len(old.encode()) else -1
 
 
 def _quotes_reply(
