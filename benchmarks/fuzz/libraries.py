@@ -5,7 +5,6 @@ been damaged need not be taken for a model call.
 """
 
 import asyncio
-import gc
 import random
 import struct
 import threading
@@ -19,7 +18,6 @@ import boto3
 import httpx
 import requests
 from botocore.config import Config
-from botocore.eventstream import ChecksumMismatch
 
 from benchmarks.fuzz import dialects
 from benchmarks.fuzz.damage import FIELDS, NEWER_FIELDS, damage, mutate, mutate_bytes
@@ -108,8 +106,6 @@ def _play(calls):
                 seen.append(hash(item))
         except Exception as error:
             seen.append(type(error))
-    if ChecksumMismatch in seen:
-        gc.collect()  # botocore leaves that stream open, so its span ends as an abandoned one does
     return seen
 
 

@@ -194,6 +194,13 @@ def test_a_corrupt_frame(check):
     assert span.attributes["error.type"] == "ChecksumMismatch"
 
 
+def test_a_frame_that_botocore_cannot_parse(check):
+    headers = {":message-type": "event", ":event-type": "contentBlockDelta"}
+    odd = frame(headers, {"delta": {"reasoningContent": {"redactedContent": "A"}}})
+    recording = check(converse_stream, binary(*BEGUN, odd, HANG), fails=True)
+    assert recording.span.attributes["error.type"] == type(recording.outcome).__name__
+
+
 def test_a_stream_closed_early_is_no_error(check):
     async def style(client):
         stream = (await result(client.converse_stream(**CONVERSE)))["stream"]

@@ -1,12 +1,15 @@
 """botocore, and so boto3, and aiobotocore. The hooked method spans a request's retries."""
 
 from collections.abc import AsyncIterator, Iterator
-from types import ModuleType
+from functools import partial
+from inspect import iscoroutinefunction
+from types import ModuleType, SimpleNamespace
 from typing import Any, Final
 
 from otel_prefixcache.capture.http_call import Adapter, Claim, HttpCall, bytes_of, is_model_url
 from otel_prefixcache.capture.libraries.aiohttp import tap_response
 from otel_prefixcache.capture.libraries.urllib3_tap import tap_raw
+from otel_prefixcache.capture.patches import Method
 from otel_prefixcache.capture.peers import BEDROCK_PEERS
 from otel_prefixcache.capture.taps import headers_of, tap
 
@@ -48,6 +51,9 @@ class Botocore(Adapter):
             if frames := getattr(stream, "_event_generator", None):
                 watched = _async_frames if hasattr(frames, "__aiter__") else _frames
                 stream._event_generator = watched(frames, call)
+                parse = stream._parser.parse
+                parsing = _parse_async if iscoroutinefunction(parse) else _parse
+                stream._parser = SimpleNamespace(parse=partial(parsing, parse, call))
         raw = response.raw
         if hasattr(raw, "aiter_raw"):  # aiobotocore can be set to use httpx
             return tap(raw, headers_of(raw), call)
@@ -72,6 +78,23 @@ async def _async_frames(frames: AsyncIterator[Any], call: HttpCall) -> AsyncIter
             if frame.headers.get(":message-type") in _ERROR_EVENTS:
                 call.end()
             yield frame
+    except Exception as error:
+        call.end(error)
+        raise
+
+
+def _parse(parse: Method, call: HttpCall, *args: Any) -> Any:
+    """The same holds for a whole frame whose content is not what the API describes."""
+    try:
+        return parse(*args)
+    except Exception as error:
+        call.end(error)
+        raise
+
+
+async def _parse_async(parse: Method, call: HttpCall, *args: Any) -> Any:
+    try:
+        return await parse(*args)
     except Exception as error:
         call.end(error)
         raise
