@@ -81,7 +81,7 @@ def write_spans(path, total):
                 started=1.8e9 + index,
                 duration=ttft + 2,
                 ttft=ttft,
-                reply=Reply(f"msg_{index}", usage=Usage(size, read, size - read, 200)),
+                reply=Reply(id=f"msg_{index}", usage=Usage(size, read, size - read, 200)),
                 hashes=dict.fromkeys(("tools", "system", "history"), f"{index:016x}"),
                 verdict=verdict,
             )
