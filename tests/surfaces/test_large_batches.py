@@ -70,8 +70,8 @@ def test_any_other_line_is_left_to_the_dialects(odd):
 @pytest.mark.parametrize("kind", ["chat.completion", "response"])
 @pytest.mark.parametrize("other", NO_REPLIES)
 def test_replies_among_many_other_lines_count_once_however_the_file_arrives(telemetry, kind, other):
-    content = (lines(other) * 8000 + lines(result(kind)) * 3) * 2
-    for chunk in (10**7, 1000):
+    content = (lines(other) * 30_000 + lines(result(kind)) * 3) * 2
+    for chunk in (10**8, 10_000):
         chunks = (content[at : at + chunk] for at in range(0, len(content), chunk))
         answering(openai.OpenAI, httpx2.Response(200, content=chunks)).files.content("file-1")
     (turn,) = telemetry.turns
@@ -92,11 +92,11 @@ def test_each_result_is_priced_at_the_rates_for_its_own_size(telemetry):
 
 @pytest.mark.parametrize("chunk", [1000, 10**7])
 def test_a_damaged_line_deep_in_a_file_costs_only_itself(chunk):
-    half = lines(*[result(details={"cached_tokens": 1024})] * 2000)
+    half = lines(*[result(details={"cached_tokens": 1024})] * 6000)
     content = half + half[:40] + b"\n" + half.rstrip()
     chunks = (content[at : at + chunk] for at in range(0, len(content), chunk))
     with instrumented(strict=False) as recording:
         answering(openai.OpenAI, httpx2.Response(200, content=chunks)).files.content("file-1")
     (turn,) = recording.turns
-    assert (turn["batch.results"], tokens(turn)) == (4000, (8_000_000, 4_096_000, 20_000))
+    assert (turn["batch.results"], tokens(turn)) == (12_000, (24_000_000, 12_288_000, 60_000))
     assert recording.total("prefixcache.errors") == 1

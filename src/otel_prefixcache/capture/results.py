@@ -33,7 +33,7 @@ BATCH_URL: Final = re.compile(r"/messages/batches/[^/]+/results|/files/[^/]+/con
 _ID_KEY: Final = b'"custom_id"'  # in every provider's results
 _FIRST_LINE_PROBE: Final = 4096
 _MOST_SUMS: Final = 64
-_BLOCK_BYTES: Final = 256 << 10  # of a file that are read together
+_BLOCK_BYTES: Final = 1 << 20  # of a file that are read together
 _INPUT: Final = attrgetter("input")
 
 
