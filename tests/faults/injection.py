@@ -23,7 +23,8 @@ GUARDS = re.compile(
     r"|Adapter\.(watching\w*\.<locals>\.send|telling\.<locals>\.wrap\.<locals>\.step|_enter|_leave)"
     r"|_Tap\.__call__"
     r"|_(reading|reading_async|closing)\.<locals>\.\w+"
-    r"|_(async_)?frames|Listener\.(feed|flush|end)|BatchResults\.feed|Recorder\.end_task"
+    r"|_(async_)?frames|_parse_(async_)?event"
+    r"|Listener\.(feed|flush|end)|BatchResults\.feed|Recorder\.end_task"
 )
 # The span is not yet tracked when these run.
 BEFORE_THE_SPAN = ("Emitter.start", "at_start", "_span_name", "is_placeholder")

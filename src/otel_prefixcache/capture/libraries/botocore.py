@@ -52,7 +52,7 @@ class Botocore(Adapter):
                 watched = _async_frames if hasattr(frames, "__aiter__") else _frames
                 stream._event_generator = watched(frames, call)
                 parse = stream._parser.parse
-                parsing = _parse_async if iscoroutinefunction(parse) else _parse
+                parsing = _parse_async_event if iscoroutinefunction(parse) else _parse_event
                 stream._parser = SimpleNamespace(parse=partial(parsing, parse, call))
         raw = response.raw
         if hasattr(raw, "aiter_raw"):  # aiobotocore can be set to use httpx
@@ -83,7 +83,7 @@ async def _async_frames(frames: AsyncIterator[Any], call: HttpCall) -> AsyncIter
         raise
 
 
-def _parse(parse: Method, call: HttpCall, *args: Any) -> Any:
+def _parse_event(parse: Method, call: HttpCall, *args: Any) -> Any:
     """The same holds for a whole frame whose content is not what the API describes."""
     try:
         return parse(*args)
@@ -92,7 +92,7 @@ def _parse(parse: Method, call: HttpCall, *args: Any) -> Any:
         raise
 
 
-async def _parse_async(parse: Method, call: HttpCall, *args: Any) -> Any:
+async def _parse_async_event(parse: Method, call: HttpCall, *args: Any) -> Any:
     try:
         return await parse(*args)
     except Exception as error:
