@@ -13,9 +13,12 @@ import os
 import random
 import select
 import sys
+import threading
 import time
 import uuid
 from datetime import UTC, datetime
+
+from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
 import otel_prefixcache
 
@@ -166,8 +169,22 @@ class Worker:
         assert self.process.exitcode == 0
 
 
+def fork_only_between_exports():
+    """The SDK leaves its lock held in a child that is forked while the parent exports metrics."""
+    exporting, collect = threading.Lock(), PeriodicExportingMetricReader.collect
+
+    def collect_alone(*args, **kwargs):
+        with exporting:
+            return collect(*args, **kwargs)
+
+    PeriodicExportingMetricReader.collect = collect_alone
+    release = exporting.release
+    os.register_at_fork(before=exporting.acquire, after_in_parent=release, after_in_child=release)
+
+
 def scatter(habit, calls, pool_size):
     """Hands each turn to a random worker of a pool or, with no pool, to a new process."""
+    fork_only_between_exports()
     habit(connect(habit), [findings()], 0)  # loads what each child would otherwise load anew
     client = connect(habit)  # it has no connection yet, so each child opens its own
     pool = [Worker(habit, client) for _ in range(pool_size)]
