@@ -17,6 +17,7 @@ from otel_prefixcache.engine.sessions.replies import is_quoted, phrases_in
 from otel_prefixcache.model.prompt import ASSISTANT, CALL, COMPACTION, Prompt, column
 from otel_prefixcache.model.state import SessionState
 
+SKIPPED_TURNS: Final = 8  # how many turns other workers may have taken in between
 _ANCHOR_BLOCKS: Final = 24  # how far from a prompt's end its predecessor's last blocks are sought
 _WIDEST_TURN: Final = 512  # blocks
 _DISTINCTIVE_SIZE: Final = 80  # two blocks smaller than this together, like "ok" and "go on", recur

@@ -11,7 +11,7 @@ from otel_prefixcache.engine.diff.blocks import (
     shared_blocks,
     slight_edit,
 )
-from otel_prefixcache.engine.sessions.evidence import answer_in
+from otel_prefixcache.engine.sessions.evidence import SKIPPED_TURNS, answer_in
 from otel_prefixcache.engine.sessions.keys import head_key
 from otel_prefixcache.engine.sessions.replies import (
     SUMMARY_BLOCKS,
@@ -25,7 +25,6 @@ from otel_prefixcache.store.memory import MemoryStore
 
 _CHANCE_CALLS: Final = 2  # so many one-shot calls may look like one session by chance
 _MOST_QUESTION_BLOCKS: Final = 3
-_MOST_UNSEEN_TURNS: Final = 8
 _TWO_REPLIES: Final = 3  # blocks
 
 
@@ -86,7 +85,7 @@ def _place_of_reply(old: Prompt, new: Prompt, reply: ReplyPrint) -> int | None:
     if not earlier:
         place = new.roles.find(ASSISTANT, new.opening + opener)
         return place if place >= 0 else None
-    for place, _ in islice(replies(new), _MOST_UNSEEN_TURNS):
+    for place, _ in islice(replies(new), SKIPPED_TURNS):
         kept = new.roles.rfind(ASSISTANT, 0, place) + 1 - new.opening - opener
         # A short overlap comes about by chance.
         is_most = 2 * kept + (new.row(place).lead in reply.leads) > len(later)

@@ -19,6 +19,7 @@ from otel_prefixcache.engine.diff.blocks import (
 from otel_prefixcache.engine.diff.conversations import says_summary
 from otel_prefixcache.engine.diff.heads import differ_by_accident, heads_related
 from otel_prefixcache.engine.sessions.evidence import (
+    SKIPPED_TURNS,
     answer_in,
     carries_on,
     fit,
@@ -41,7 +42,6 @@ from otel_prefixcache.model.prompt import ASSISTANT, Prompt
 from otel_prefixcache.model.state import SessionState
 from otel_prefixcache.store.memory import MemoryStore
 
-_SKIPPED_TURNS: Final = 8  # how many turns other workers may have taken in between
 _MOST_ANCHORED: Final = 16  # branches weighed for one call
 _MOST_TWINS: Final = 3  # of those, with this very history but for its opener
 _RECENT_SUMMARIES: Final = 64
@@ -101,7 +101,7 @@ class Finder:
 
     def _best_relative(self, prompt: Prompt, scope: int) -> SessionState | None:
         """Any other state that this call continues, rewinds or rewrites."""
-        stops = [prompt.end, *chain(*islice(replies(prompt), _SKIPPED_TURNS))]
+        stops = [prompt.end, *chain(*islice(replies(prompt), SKIPPED_TURNS))]
         keys = [*(prefix_key(prompt, stop, scope) for stop in stops), root_key(prompt, scope)]
         by_prefix = self._distinct(map(self._store.branches, self._store.known(keys)))
         if (greeting := greeting_end(prompt) - prompt.opening) and not scope:
