@@ -21,6 +21,8 @@ ANSWERS = {
     "a stock refusal": lambda rng, seed: words(rng.choice(("refusal", seed)), 60),
     "a stock opening": lambda rng, seed: f"Let us think it through step by step. {words(seed, 60)}",
 }
+# Until the pool and its stock answers have been seen, two calls may look like two turns.
+CHANCE_PAIRS = {("fields", 8, 0), ("a stock refusal", 6, 0)}
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -33,7 +35,7 @@ def test_one_shot_calls_that_draw_examples_from_a_pool_stay_apart(kind, pool, dr
         shown = rng.sample(examples, rng.choice(drawn))
         messages = [RULES, *chain(*shown), user(words(("new", number), 120))]
         calls.send(messages, (1620 + 180 * len(shown), 1408), says=answer(rng, -1 - number))
-    # Until the pool and its stock answers have been seen, two calls may look like two turns.
+    assert len({each.session_id for each in calls}) == 40 - ((kind, pool, seed) in CHANCE_PAIRS)
     assert len({each.session_id for each in calls[8:]}) == 32
     assert {each.pattern for each in calls} == {"undetermined"}
 

@@ -38,6 +38,7 @@ NO_REPLIES = [
         {"details": {"cached_tokens": 0}},
         {"details": {"cached_tokens": 1024, "cache_write_tokens": 512}},
         {"prompt_cache_hit_tokens": 1024, "queue_time": 0.2},
+        {"details": {"cache_write_tokens": 9, "cache_write_tokens_details": {"ttl_12h_tokens": 9}}},
         {"total_tokens": 2500},
         {"sent": -1},
     ],
